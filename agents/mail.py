@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.streams.events import Origin, Record, Rejection, encode
+from evenhand.streams.events import Record, Rejection, encode
+from evenhand.streams.headers import Origin
 from evenhand.streams.topics import Topics
 from evenhand.streams.wire import Headers, Message, Writer
 

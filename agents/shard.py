@@ -25,11 +25,9 @@ from evenhand.bandits.partition import Partition
 from evenhand.bandits.rewards import scale_reward
 from evenhand.bandits.round import Round
 from evenhand.streams.events import (
-    ORIGIN,
     Context,
     DecisionEvent,
     Feedback,
-    Origin,
     Record,
     decode_context,
     decode_feedback,
@@ -37,6 +35,7 @@ from evenhand.streams.events import (
     key_of,
     partition_of,
 )
+from evenhand.streams.headers import ORIGIN, Origin
 from evenhand.streams.manifest import Progress
 from evenhand.streams.wire import Ack, Message
 

@@ -95,7 +95,7 @@ def worker(
     check_port(settings.host, port)
 
     from evenhand.agents.serving import run_role
-    from evenhand.agents.worker import run_worker
+    from evenhand.agents.worker_server import run_worker
 
     run_role(run_worker(settings, specs, port, skip_lost))
 

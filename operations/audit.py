@@ -17,7 +17,8 @@ from evenhand.operations.archive import Archive, open_archive
 from evenhand.operations.ledger import Arrivals, Entry, Fate, Key, Ledger
 from evenhand.operations.recount import Difference, Recount, describe, is_close
 from evenhand.operations.stored import Stored
-from evenhand.streams.events import Origin, decode_context
+from evenhand.streams.events import decode_context
+from evenhand.streams.headers import Origin
 from evenhand.streams.manifest import Progress
 from evenhand.streams.settings import Settings
 

@@ -18,13 +18,13 @@ from evenhand.streams.events import (
     DecisionEvent,
     Feedback,
     Logged,
-    Origin,
     Record,
     decode_decision,
     decode_feedback,
     key_of,
     partition_of,
 )
+from evenhand.streams.headers import Origin
 from evenhand.streams.manifest import Progress
 
 Key = tuple[Any, Any]  # the user and the id

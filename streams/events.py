@@ -4,7 +4,7 @@ import json
 import re
 from base64 import b64encode
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 import msgspec
 from kafka.partitioner import murmur2
@@ -16,7 +16,6 @@ from evenhand.bandits.features import MAX_DEPTH
 
 MAX_EVENT_BYTES = 256 * 1024
 NO_META = Raw()
-ORIGIN = "evenhand-origin"
 _SAFE_DEPTH = 200  # for fields that are echoed unread: deeper ones could overflow the encoder
 
 # The decoders below turn an integer into its text.
@@ -33,26 +32,6 @@ class Record(Protocol):
     key: bytes | None
     value: bytes | None
     headers: Iterable[tuple[str, bytes]]
-
-
-class Origin(NamedTuple):
-    """Where and when a forwarded event first reached Kafka, in the wrong partition."""
-
-    partition: int
-    offset: int
-    time: int
-
-    @classmethod
-    def of(cls, record: Record) -> "Origin | None":
-        header = dict(record.headers).get(ORIGIN) or b""
-        found = re.fullmatch(rb"(\d{1,4}):(\d{1,18}):(\d{1,15})", header)
-        return cls(*map(int, found.groups())) if found else None
-
-    def header(self) -> tuple[str, bytes]:
-        return ORIGIN, b"%d:%d:%d" % self
-
-    def mark(self, topic: str) -> str:
-        return f"{topic}/{self.partition}"
 
 
 class Context(msgspec.Struct, omit_defaults=True, gc=False):

@@ -7,7 +7,8 @@ import pytest
 
 from evenhand.bandits.join import Terms
 from evenhand.operations.ledger import Fate, Ledger
-from evenhand.streams.events import Origin, partition_of
+from evenhand.streams.events import partition_of
+from evenhand.streams.headers import Origin
 from evenhand.streams.manifest import Progress
 
 HOME = partition_of(b"u", 2)
