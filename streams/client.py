@@ -15,6 +15,7 @@ from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.bandits.rewards import scale_reward
 from evenhand.streams import cluster
+from evenhand.streams.deadline import Deadline
 from evenhand.streams.events import Feedback, decode_context, decode_feedback, encode
 from evenhand.streams.recent import Key, Unavailable, key_for
 from evenhand.streams.settings import load_settings
@@ -167,7 +168,9 @@ class Client:
         if len(self._owed) >= _MOST_OWED:
             raise Unavailable(f"Kafka at {self._settings.broker} is not taking events")
         with self._tail.refusals(event) as reasons:
-            sent = self._send(self._topics.contexts, key, event)
+            sent = self._send(
+                self._topics.contexts, key, event, Deadline(deadline - time.monotonic()).header()
+            )
             try:
                 offset = self._confirm(sent, deadline)
                 if not self._tail.wait_for(lambda: reasons or self._is_answered(key), deadline):
@@ -218,10 +221,10 @@ class Client:
         event = encode(feedback)
         return self._send(self._topics.rewards, key_for(decode_feedback(event)), event)
 
-    def _send(self, topic: str, key: Key, event: bytes) -> Any:
+    def _send(self, topic: str, key: Key, event: bytes, *headers: tuple[str, bytes]) -> Any:
         id, user = key
         with cluster.plain_errors(self._settings):
-            return self._producer.send(topic, event, (user or id).encode())
+            return self._producer.send(topic, event, (user or id).encode(), list(headers))
 
     def _confirm(self, sent: Any, deadline: float) -> int:
         """Wait until Kafka has an event, and return its offset."""

@@ -11,6 +11,7 @@ from kafka.errors import KafkaError
 
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.streams import cluster
+from evenhand.streams.deadline import SHED
 from evenhand.streams.recent import Recent, Unavailable, refusal, rewound
 from evenhand.streams.settings import Settings
 from evenhand.streams.terms import TermsWatch
@@ -145,5 +146,5 @@ class Tail:
 
     def _refuse(self, event: bytes, reason: InvalidInput) -> None:
         for watched, reasons in self._watched.values():
-            if watched == event:
+            if watched == event and reason.field != SHED:  # that one times out
                 reasons.append(reason)

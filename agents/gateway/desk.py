@@ -22,6 +22,7 @@ from evenhand.agents.gateway.follower import Follower
 from evenhand.agents.gateway.outbox import Letter, Outbox
 from evenhand.bandits.catalogue import MAX_ARMS, as_id
 from evenhand.bandits.errors import InvalidInput
+from evenhand.streams.deadline import Deadline
 from evenhand.streams.events import (
     NO_META,
     Context,
@@ -121,7 +122,8 @@ class Desk:
         self._check_flowing(context)
         is_answered = False
         with self.follower.expecting(key_for(context), event) as answer:
-            letter = self._post(self._topics.contexts, context, event)
+            deadline = Deadline(self._settings.decision_timeout)
+            letter = self._post(self._topics.contexts, context, event, deadline)
             try:
                 await asyncio.wait([answer], timeout=self._settings.decision_timeout)
                 await letter.stored()
@@ -141,9 +143,11 @@ class Desk:
             self._owed[key] = self._post(self._topics.rewards, cancel, encode(cancel))
         return self._owed[key]
 
-    def _post(self, topic: str, event: Context | Feedback, value: bytes) -> Letter:
+    def _post(
+        self, topic: str, event: Context | Feedback, value: bytes, deadline: Deadline | None = None
+    ) -> Letter:
         key = key_of(event)
-        return self.outbox.post((topic, partition_of(key, self._partitions)), key, value)
+        return self.outbox.post((topic, partition_of(key, self._partitions)), key, value, deadline)
 
     def _check_flowing(self, event: Context | Feedback) -> None:
         """Refuse at once what would only queue behind a stuck batch. This bounds the cancels."""

@@ -13,6 +13,7 @@ from evenhand.bandits.catalogue import Catalogue
 from evenhand.bandits.errors import InvalidInput
 from evenhand.streams import wire
 from evenhand.streams.changes import decode_change
+from evenhand.streams.deadline import SHED
 from evenhand.streams.recent import Key, Recent, refusal, rewound
 from evenhand.streams.settings import Settings
 from evenhand.streams.terms import TermsWatch
@@ -105,7 +106,9 @@ class Follower:
         if record.topic == self._topics.catalogue:
             self.catalogue.apply(decode_change(record.value))
         elif record.topic == self._topics.rejected:
-            self._answer(*refusal(record))
+            event, reason = refusal(record)
+            if reason.field != SHED:  # its caller is about to time out, and cancel
+                self._answer(event, reason)
         elif key := self.recent.take(record):
             self._answer(key, None)
 

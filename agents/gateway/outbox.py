@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from evenhand.bandits.errors import Failure
 from evenhand.streams import wire
+from evenhand.streams.deadline import Deadline
 from evenhand.streams.recent import Place
 from evenhand.streams.settings import Settings
 
@@ -21,6 +22,7 @@ _RETRY_SECONDS = 0.5
 class Letter:
     place: Place
     message: wire.Message
+    deadline: Deadline | None = None
     is_sent: bool = False  # from then on it may reach Kafka, whatever we do
     offset: int | None = None  # once Kafka has it
     _stored: asyncio.Event = field(default_factory=asyncio.Event)
@@ -52,8 +54,8 @@ class Outbox:
     def __len__(self) -> int:
         return sum(len(lane.letters) for lane in self._lanes.values())
 
-    def post(self, place: Place, key: bytes, value: bytes) -> Letter:
-        letter, lane = Letter(place, (key, value)), self._lanes[place]
+    def post(self, place: Place, key: bytes, value: bytes, deadline: Deadline | None) -> Letter:
+        letter, lane = Letter(place, (key, value), deadline), self._lanes[place]
         lane.letters[letter] = None
         lane.has_letters.set()
         return letter
@@ -88,7 +90,8 @@ class Outbox:
             for letter in batch:
                 letter.is_sent = True
             lane.busy_since = min(lane.busy_since, time.monotonic())
-            acks = await writer.write(*place, [letter.message for letter in batch])
+            headers = [[each.deadline.header()] if each.deadline else [] for each in batch]
+            acks = await writer.write(*place, [letter.message for letter in batch], headers)
             lane.busy_since = math.inf
             offsets = (ack.offset + n for ack in acks for n in range(ack.size))
             for letter, offset in zip(batch, offsets, strict=True):

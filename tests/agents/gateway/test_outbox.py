@@ -26,7 +26,7 @@ def test_a_producer_that_has_died_is_replaced(monkeypatch):
 
     async def send():
         outbox = Outbox(Settings(), [("rewards", 0)])
-        letter = outbox.post(("rewards", 0), b"ann", b"cancel")
+        letter = outbox.post(("rewards", 0), b"ann", b"cancel", None)
         duties = map(asyncio.create_task, (outbox.deliver(), letter.stored()))
         await asyncio.wait(list(duties), return_when=asyncio.FIRST_COMPLETED)
         return letter.offset
