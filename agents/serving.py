@@ -27,10 +27,6 @@ _BACKLOG = 2048  # connections not yet accepted; the default of 128 is little fo
 
 def run_role(role: Coroutine[Any, Any, None]) -> None:
     """Run a role until it fails or is told to stop."""
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("evenhand").setLevel(logging.INFO)
-    for library in ("faust", "mode", "aiokafka", "asyncio"):  # they log every retry as an error
-        logging.getLogger(library).setLevel(logging.CRITICAL)
     # A batch is thousands of short-lived objects with no cycles; looking for them is wasted time.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.cli.logging_setup import set_up_logging
 from evenhand.cli.options import switch
 
 # Each command is the function, or the group, of that name in a module of this package.
@@ -87,6 +88,7 @@ def main() -> None:
     """Run a command. A mistake exits 2 and a failure exits 1, each with one message."""
     # Our matrices are small. A pool of spinning threads would only take cores from other roles.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    set_up_logging()
     try:
         app(prog_name="evenhand")
     except (InvalidInput, Failure, OSError, UnicodeError) as error:

@@ -1,6 +1,5 @@
 """Connecting to Kafka: the security options of both clients, and kafka-python's blocking ones."""
 
-import logging
 import socket
 import ssl
 import time
@@ -12,29 +11,10 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
 
 from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.streams import refusals
 from evenhand.streams.settings import Settings
 
 _STALL_SECONDS = 30
-
-# It logs each retry as an error. What cannot be retried reaches us as an exception.
-logging.getLogger("kafka").setLevel(logging.CRITICAL)
-
-
-class _Refusals(logging.Filter):
-    """kafka-python reports a refused connection as a timeout, and says why only in its log."""
-
-    last = ""
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        for argument in record.args or ():
-            if isinstance(argument, Exception) and "Timeout" not in type(argument).__name__:
-                self.last = str(argument)
-        return False
-
-
-_REFUSALS = _Refusals()
-logging.getLogger("kafka.net.manager").setLevel(logging.WARNING)
-logging.getLogger("kafka.net.manager").addFilter(_REFUSALS)
 
 
 def connection(settings: Settings) -> dict[str, Any]:
@@ -71,7 +51,7 @@ def plain_errors(settings: Settings) -> Iterator[None]:
     except KafkaError as error:
         if "bootstrap" not in str(error).lower():
             raise Failure(f"Kafka at {settings.broker}: {error}") from None
-        cause, protocol = _REFUSALS.last or "no answer", settings.security_protocol
+        cause, protocol = _refusal_cause(settings) or "no answer", settings.security_protocol
         if "certificate" in cause.lower():
             remedy = "check that ssl_cafile trusts it"
         elif "SASL" in protocol:  # a broker that refuses a password may just hang up
@@ -126,13 +106,23 @@ def read(reader: KafkaConsumer, spans: Mapping[TopicPartition, range]) -> Iterat
             raise Failure(f"Kafka stopped answering while {next(iter(left)).topic} was being read")
 
 
+def _refusal_cause(settings: Settings) -> str:
+    if refusals.LOGGED.last or "SSL" not in settings.security_protocol:
+        return refusals.LOGGED.last
+    return refusals.handshake_error(_addresses(settings)[0], _ssl_context(settings))
+
+
+def _addresses(settings: Settings) -> list[tuple[str, int]]:
+    servers = (server.strip().rpartition(":") for server in settings.broker.split(","))
+    return [(host.strip("[]"), int(port)) for host, _, port in servers]
+
+
 def _wait_for_port(settings: Settings) -> None:
     deadline = time.monotonic() + settings.patience
     while True:
-        for server in settings.broker.split(","):
-            host, _, port = server.strip().rpartition(":")
+        for address in _addresses(settings):
             try:
-                socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
+                socket.create_connection(address, timeout=2).close()
             except (OSError, OverflowError) as error:
                 reason = getattr(error, "strerror", None) or error
             else:

@@ -9,6 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from evenhand import Client
+from evenhand.bandits.errors import Failure
 from evenhand.streams.broker import Broker
 from tests.support import free_port
 from tests.system import System
@@ -80,3 +82,17 @@ def test_a_mistake_is_one_clear_message(secured, mistake, cause):
     done = secured.run("worker", "--port", 0, "--patience", 1, env=mistake)
     assert done.returncode in (1, 2) and cause in done.stderr, done.stderr
     assert "horse" not in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        ({"sasl_password": "wrong-horse"}, "check sasl_username, sasl_password"),
+        ({"ssl_cafile": None}, "certificate verify failed.*ssl_cafile"),
+    ],
+)
+def test_a_client_names_the_cause_without_reading_the_log(secured, mistake, cause):
+    names = ("security_protocol", "sasl_username", "sasl_password", "ssl_cafile")
+    security = {name: getattr(secured.settings, name) for name in names} | mistake
+    with pytest.raises(Failure, match=cause):
+        Client(secured.broker, secured.name, patience=1, **security)
