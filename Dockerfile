@@ -16,6 +16,7 @@ COPY agents src/evenhand/agents
 COPY bandits src/evenhand/bandits
 COPY cli src/evenhand/cli
 COPY dashboards src/evenhand/dashboards
+COPY experiments src/evenhand/experiments
 COPY operations src/evenhand/operations
 COPY replay src/evenhand/replay
 COPY streams src/evenhand/streams

@@ -1,7 +1,6 @@
 # Each target does its own set-up: all it needs is Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
-ROOMS := bandits streams dashboards agents replay operations cli
 
 .PHONY: demo test lint bench faults clean
 

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 
 from evenhand.agents.serving import probes, serve_until_stopped
 from evenhand.bandits.measures import Standing
-from evenhand.dashboards.live import History, live_data, live_routes
+from evenhand.dashboards.live_page import CurveHistory, live_data, live_routes
 from evenhand.dashboards.metrics import QualityCollector
 from evenhand.streams.cluster import plain_errors
 from evenhand.streams.overview import Overview
@@ -25,7 +25,7 @@ _REFRESH_SECONDS = 0.5
 class Monitor:
     def __init__(self, settings: Settings, overview: Overview) -> None:
         self.standings: Mapping[str, Standing] = {}
-        self._settings, self._overview, self._history = settings, overview, History()
+        self._settings, self._overview, self._history = settings, overview, CurveHistory()
         self._reported_at = -math.inf
 
     def live(self) -> bytes:

@@ -15,9 +15,9 @@ import numpy as np
 
 from evenhand import Recommender
 from evenhand.bandits.saved import read_saved
+from evenhand.experiments.evaluation import evaluate
 from evenhand.replay.datasets import load_dataset
 from evenhand.replay.datasets.dataset import Dataset
-from evenhand.replay.evaluation import evaluate
 from evenhand.replay.logs import Log, LoggedRound
 
 LOGGER, TRAINING_SEED = "linucb:explore=0.2", 1_000_000

@@ -8,8 +8,9 @@ import numpy as np
 
 from benchmarks.peers import VowpalWabbit
 from evenhand import Recommender
+from evenhand.experiments.simulation import simulate
 from evenhand.replay.datasets import Dataset
-from evenhand.replay.simulation import Experiment, simulate
+from evenhand.replay.experiment import Experiment
 
 Visit = tuple[str, dict[str, float], list[float]]  # the user, the features, and what each arm pays
 

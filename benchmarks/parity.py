@@ -4,8 +4,9 @@ import argparse
 from statistics import mean
 
 from benchmarks.speed import kafka
+from evenhand.experiments.simulation import simulate
 from evenhand.replay.datasets import load_dataset
-from evenhand.replay.simulation import Experiment, simulate
+from evenhand.replay.experiment import Experiment
 from tests.support import eventually
 
 parser = argparse.ArgumentParser(description=__doc__)

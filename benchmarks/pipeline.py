@@ -17,8 +17,8 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from benchmarks.forwarders import READY, SESSION_SECONDS
 from evenhand.replay.datasets import Dataset
-from evenhand.replay.producer import Replay, Traffic
-from evenhand.replay.simulation import Experiment
+from evenhand.replay.experiment import Experiment
+from evenhand.replay.producer import ReplayProducer, TrafficConfig
 from evenhand.streams import cluster, wire
 from evenhand.streams.events import encode, partition_of
 from evenhand.streams.topics import ensure_topics
@@ -130,7 +130,7 @@ def drain_forwarder(system: System, process: Any, contexts: list[Event]) -> Drai
         return drain(process, len(contexts), lambda: fill(system, "contexts", contexts, 4), wait)
 
 
-class _BareReplay(Replay):
+class _BareReplay(ReplayProducer):
     """The same producer, for a loop that has no shares to follow."""
 
     def _tick(self, tick: Callable[[], None]) -> None:
@@ -150,7 +150,7 @@ def forwarding_loop(system: System, dataset: Dataset) -> Iterator[Callable[[int]
 
         def run(rounds: int) -> float:
             replay = _BareReplay(
-                system.settings, overview, dataset, Traffic(["-"], Experiment(rounds))
+                system.settings, overview, dataset, TrafficConfig(["-"], Experiment(rounds))
             )
             replay.run(lambda: None)
             return replay.rate()

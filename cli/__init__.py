@@ -1,1 +1,1 @@
-"""Thin commands that wire the rooms together. Heavy imports wait inside each command."""
+"""The `evenhand` command. Its commands are thin, and heavy imports wait inside each."""

@@ -13,37 +13,37 @@ import typer
 
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.cli.logging_setup import set_up_logging
-from evenhand.cli.options import switch
+from evenhand.cli.options.common import switch
 
 # Each command is the function, or the group, of that name in a module of this package.
 _COMMANDS: dict[str, dict[str, str]] = {
     "Try it": {
-        "demo": "demo",
-        "replay": "replay",
+        "demo": "run.demo",
+        "replay": "run.replay",
     },
     "Run one role": {
-        "broker": "roles",
-        "worker": "roles",
-        "oracle": "roles",
-        "monitor": "roles",
-        "gateway": "gateway",
+        "broker": "run.roles",
+        "worker": "run.roles",
+        "oracle": "run.roles",
+        "monitor": "run.roles",
+        "gateway": "run.gateway",
     },
     "Operate": {
-        "status": "status",
-        "audit": "audit",
-        "explain": "explain",
-        "arms": "arms",
-        "export": "export",
-        "forget": "erase",
-        "reset": "erase",
-        "warm-start": "warm_start",
-        "dashboards": "dashboards",
+        "status": "operate.status",
+        "audit": "operate.audit",
+        "explain": "operate.explain",
+        "arms": "operate.arms",
+        "export": "operate.export",
+        "forget": "operate.erase",
+        "reset": "operate.erase",
+        "warm-start": "operate.warm_start",
+        "dashboards": "operate.dashboards",
     },
     "Study": {
-        "simulate": "simulate",
-        "study": "study",
-        "evaluate": "evaluate",
-        "datasets": "datasets",
+        "simulate": "offline.simulate",
+        "study": "offline.study",
+        "evaluate": "offline.evaluate",
+        "datasets": "offline.datasets",
     },
 }
 

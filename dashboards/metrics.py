@@ -18,7 +18,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from evenhand.bandits.measures import BINS, Measures, Standing
-from evenhand.dashboards.arms import leading_arms
+from evenhand.dashboards.leading_arms import leading_arms
 
 Samples = Iterable[tuple[dict[str, str], float]]
 
@@ -31,7 +31,7 @@ _DELAY_BOUNDS = (*_LATENCY_BOUNDS, 120, 300, 600, 1800, 3600, 4 * 3600, 24 * 360
 _FEW_VALUES = 32  # below this, plain Python beats numpy's cost per call
 
 
-class _Figure(NamedTuple):
+class _PolicyGauge(NamedTuple):
     """A gauge of each policy, since the start or over the last few minutes."""
 
     metric: str
@@ -62,24 +62,26 @@ def _by(label: str, values: Mapping[str, float]) -> Samples:
 
 
 _FIGURES = (
-    _Figure("accuracy", "Reward per settled round", lambda m: [({}, m.accuracy)]),
-    _Figure("diversity", "Evenness of arm use, from 0 to 1", lambda m: [({}, m.diversity)]),
-    _Figure("users", "Users with a settled round", lambda m: [({}, m.users)]),
-    _Figure("user_accuracy", "Percentiles of per-user accuracy", _percentiles),
-    _Figure("users_at_or_below", "Users whose accuracy is at most the label's", _cdf),
-    _Figure("judged_users", "Users seen often enough to judge", lambda m: [({}, m.judged_users)]),
-    _Figure(
+    _PolicyGauge("accuracy", "Reward per settled round", lambda m: [({}, m.accuracy)]),
+    _PolicyGauge("diversity", "Evenness of arm use, from 0 to 1", lambda m: [({}, m.diversity)]),
+    _PolicyGauge("users", "Users with a settled round", lambda m: [({}, m.users)]),
+    _PolicyGauge("user_accuracy", "Percentiles of per-user accuracy", _percentiles),
+    _PolicyGauge("users_at_or_below", "Users whose accuracy is at most the label's", _cdf),
+    _PolicyGauge(
+        "judged_users", "Users seen often enough to judge", lambda m: [({}, m.judged_users)]
+    ),
+    _PolicyGauge(
         "unserved_share",
         "Share of judged users who get next to nothing",
         lambda m: [({}, m.unserved_share)],
     ),
-    _Figure(
+    _PolicyGauge(
         "arm_plays", "Plays of the leading arms", lambda m: _by("arm", leading_arms(m.arm_plays))
     ),
-    _Figure("segment_accuracy", "Accuracy by a feature's value", _segments("accuracy")),
-    _Figure("segment_rounds", "Rounds by a feature's value", _segments("rounds")),
+    _PolicyGauge("segment_accuracy", "Accuracy by a feature's value", _segments("accuracy")),
+    _PolicyGauge("segment_rounds", "Rounds by a feature's value", _segments("rounds")),
 )
-_MEMBERS = _Figure(  # they are counted since the start only
+_MEMBERS = _PolicyGauge(  # they are counted since the start only
     "member_rounds", "A portfolio's rounds by member", lambda m: _by("member", m.member_rounds)
 )
 

@@ -1,1 +1,1 @@
-"""Datasets, the replay producer, simulation, studies and the evaluation of logs."""
+"""What is replayed: datasets, tables and logs, and the producer that sends them as traffic."""

@@ -14,8 +14,8 @@ from kafka import KafkaConsumer
 
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.replay.datasets.dataset import Dataset
-from evenhand.replay.simulation import Experiment
-from evenhand.replay.world import draw_rows
+from evenhand.replay.environment import draw_rows
+from evenhand.replay.experiment import Experiment
 from evenhand.streams import cluster
 from evenhand.streams.events import Rejection, encode, partition_of
 from evenhand.streams.overview import Overview
@@ -28,7 +28,7 @@ _BURST = 256  # contexts between looks at the rewards, so that every role has wo
 
 
 @dataclass(frozen=True)
-class Traffic:
+class TrafficConfig:
     """Whom to send to, and how fast. `rate` and `in_flight` count contexts, of all policies."""
 
     labels: Sequence[str]
@@ -38,17 +38,19 @@ class Traffic:
     in_flight: int = 1024
 
 
-class _Answer(msgspec.Struct, gc=False):
+class _EventId(msgspec.Struct, gc=False):
     id: str
 
 
-_decode_answer = msgspec.json.Decoder(_Answer).decode
+_decode_id = msgspec.json.Decoder(_EventId).decode
 
 
-class Replay:
+class ReplayProducer:
     """In flight is what was sent and not yet rewarded, rejected or past the workers' wait."""
 
-    def __init__(self, settings: Settings, overview: Overview, dataset: Dataset, traffic: Traffic):
+    def __init__(
+        self, settings: Settings, overview: Overview, dataset: Dataset, traffic: TrafficConfig
+    ):
         self.sent = self.rejected = 0
         self.first_rejection = ""
         self.started = self.last_answer = time.monotonic()
@@ -68,10 +70,10 @@ class Replay:
         total, contexts = traffic.experiment.rounds * len(traffic.labels), self._contexts()
         with (
             cluster.plain_errors(settings),
-            closing(cluster.consumer(settings, fetch_max_wait_ms=20)) as answers,
+            closing(cluster.consumer(settings, fetch_max_wait_ms=20)) as consumer,
             closing(cluster.producer(settings, batch_size=128 << 10, linger_ms=1)) as producer,
         ):
-            self._listen_from_now(answers)
+            self._listen_from_now(consumer)
             self.started = time.monotonic()
             while self.sent < total or self._in_flight:
                 now = time.monotonic()
@@ -84,10 +86,10 @@ class Replay:
                     self.sent += 1
                 if last.failed():
                     raise Failure(f"Kafka did not take a context: {last.exception}")
-                self._hear(answers, 0 if room == _BURST else 5)
+                self._poll(consumer, 0 if room == _BURST else 5)
                 self._tick(tick)
             producer.flush()
-            self._wait_for_shares(answers, tick)
+            self._wait_for_shares(consumer, tick)
 
     def _contexts(self) -> Iterator[tuple[str, bytes, int, bytes]]:
         """Yield each drawn user once for each policy, so that all meet the same traffic."""
@@ -96,7 +98,7 @@ class Replay:
         policies = [encode(label) for label in traffic.labels]
 
         @lru_cache(maxsize=1 << 16)
-        def visitor(row: int) -> tuple[bytes, int, bytes]:
+        def context_fields(row: int) -> tuple[bytes, int, bytes]:
             user = dataset.users[dataset.row_users[row]]
             fields = b'"user":%b,"features":%b%b' % (
                 encode(user),
@@ -107,37 +109,35 @@ class Replay:
 
         blocks = draw_rows(dataset, traffic.seed, traffic.experiment.in_order)
         for round_, row in enumerate(chain.from_iterable(block.tolist() for block in blocks)):
-            key, partition, fields = visitor(row)
+            key, partition, fields = context_fields(row)
             for number, policy in enumerate(policies):
                 id = f"{run}-{round_}-{number}"
                 event = b'{"id":"%b",%b,"policy":%b,"meta":[%d,%d]}'
                 yield id, key, partition, event % (id.encode(), fields, policy, round_, row)
 
-    def _listen_from_now(self, answers: KafkaConsumer) -> None:
-        spans = cluster.bounds(answers, self._topics.rewards)
-        spans |= cluster.bounds(answers, self._topics.rejected)
-        answers.assign(list(spans))
+    def _listen_from_now(self, consumer: KafkaConsumer) -> None:
+        spans = cluster.bounds(consumer, self._topics.rewards)
+        spans |= cluster.bounds(consumer, self._topics.rejected)
+        consumer.assign(list(spans))
         for place, span in spans.items():
-            answers.seek(place, span.stop)
+            consumer.seek(place, span.stop)
 
-    def _hear(self, answers: KafkaConsumer, timeout_ms: int) -> None:
-        for place, records in answers.poll(timeout_ms=timeout_ms).items():
-            hear = (
-                self._hear_rejection if place.topic == self._topics.rejected else self._hear_reward
-            )
+    def _poll(self, consumer: KafkaConsumer, timeout_ms: int) -> None:
+        for place, records in consumer.poll(timeout_ms=timeout_ms).items():
+            handle = self._on_rejection if place.topic == self._topics.rejected else self._on_reward
             for record in records:
                 try:
-                    hear(record.value or b"")
+                    handle(record.value or b"")
                 except ValueError:
                     continue  # someone else's
             self.last_answer = time.monotonic()
 
-    def _hear_reward(self, value: bytes) -> None:
-        self._in_flight.pop(_decode_answer(value).id, None)
+    def _on_reward(self, value: bytes) -> None:
+        self._in_flight.pop(_decode_id(value).id, None)
 
-    def _hear_rejection(self, value: bytes) -> None:
+    def _on_rejection(self, value: bytes) -> None:
         rejection = msgspec.json.decode(value, type=Rejection)
-        if self._in_flight.pop(_decode_answer(rejection.event or "").id, None) is not None:
+        if self._in_flight.pop(_decode_id(rejection.event or "").id, None) is not None:
             self.rejected += 1
             self.first_rejection = self.first_rejection or rejection.reason
 

@@ -17,8 +17,8 @@ from grafana_foundation_sdk.models.dashboard import (
     VariableSort,
 )
 
-from evenhand.dashboards.annotations import TAG
 from evenhand.dashboards.grafana import pipeline, quality
+from evenhand.dashboards.grafana.annotations import TAG
 from evenhand.dashboards.grafana.panels import Panel
 
 DATASOURCE_UID = "evenhand-prometheus"

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.dashboards.grafana.build import DATASOURCE_UID, dashboards
-from evenhand.dashboards.grafana.server import Grafana, Refused, web_address
+from evenhand.dashboards.grafana.server import GrafanaClient, GrafanaError, web_address
 
 FOLDER = "evenhand"  # both uid and title
 
@@ -21,7 +21,7 @@ _CONFLICTS = (409, 412)
 _Result = TypeVar("_Result")
 
 
-def push(grafana: Grafana, prometheus: str | None, datasource: str | None) -> Iterator[str]:
+def push(grafana: GrafanaClient, prometheus: str | None, datasource: str | None) -> Iterator[str]:
     """Bring Grafana up to date, with a line on each thing done.
 
     The dashboards query the Prometheus at the address `prometheus`, or else the existing data
@@ -48,14 +48,14 @@ def _settle(kind: str, step: Callable[[], _Result]) -> _Result:
     for _ in range(2):
         try:
             return step()
-        except Refused as refusal:
+        except GrafanaError as refusal:
             if refusal.status not in _CONFLICTS:
                 raise
             conflict = refusal
     raise Failure(f"{conflict}; rename or remove the {kind} that is in the way, and push again")
 
 
-def _datasource(grafana: Grafana, address: str) -> str:
+def _datasource(grafana: GrafanaClient, address: str) -> str:
     path = f"/datasources/uid/{DATASOURCE_UID}"
     found = grafana.find(path)
     if found is None:
@@ -68,7 +68,7 @@ def _datasource(grafana: Grafana, address: str) -> str:
     return "updated"
 
 
-def _existing_datasource(grafana: Grafana, uid: str) -> str:
+def _existing_datasource(grafana: GrafanaClient, uid: str) -> str:
     found = grafana.find(f"/datasources/uid/{quote(uid, safe='')}")
     if found is None:
         raise InvalidInput(
@@ -81,7 +81,7 @@ def _existing_datasource(grafana: Grafana, uid: str) -> str:
     return "unchanged"
 
 
-def _folder(grafana: Grafana) -> tuple[str, str]:
+def _folder(grafana: GrafanaClient) -> tuple[str, str]:
     """Return the folder's uid and what became of it. One that an admin made by hand will do."""
     # Asking by uid would be shorter, but to a token that is not an admin's, "absent" can be a 403.
     for folder in grafana.call("GET", "/folders", answer_type=list):
@@ -89,7 +89,7 @@ def _folder(grafana: Grafana) -> tuple[str, str]:
             return folder["uid"], "unchanged"
     try:
         grafana.call("POST", "/folders", {"uid": FOLDER, "title": FOLDER})
-    except Refused as refusal:
+    except GrafanaError as refusal:
         # The list holds the top level only, and ours may have been moved into another folder.
         if refusal.status not in _CONFLICTS or grafana.find(f"/folders/{FOLDER}") is None:
             raise
@@ -97,7 +97,7 @@ def _folder(grafana: Grafana) -> tuple[str, str]:
     return FOLDER, "created"
 
 
-def _dashboard(grafana: Grafana, model: dict[str, Any], folder: str) -> str:
+def _dashboard(grafana: GrafanaClient, model: dict[str, Any], folder: str) -> str:
     found = grafana.find(f"/dashboards/uid/{model['uid']}")
     if found is not None:
         stored = found["dashboard"]

@@ -16,7 +16,7 @@ _ADVICE = {
 }
 
 
-class Refused(Failure):
+class GrafanaError(Failure):
     """Grafana answered with an error status."""
 
     def __init__(self, message: str, status: int) -> None:
@@ -40,7 +40,7 @@ def web_address(url: str, what: str) -> str:
     return url.rstrip("/")
 
 
-class Grafana:
+class GrafanaClient:
     """The server at `url`, called with the token in `GRAFANA_TOKEN`."""
 
     def __init__(self, url: str, timeout: float = 10.0) -> None:
@@ -62,7 +62,7 @@ class Grafana:
             reason = said.get("message", "") if isinstance(said, dict) else ""
             advice = f"; {_ADVICE[status]}" if status in _ADVICE else ""
             detail = f"{status} {reason}".strip()
-            raise Refused(
+            raise GrafanaError(
                 f"Grafana refused {method} /api{path} ({detail}){advice}", status
             ) from None
         except (ValueError, TypeError):  # not JSON, such as a proxy's login page
@@ -77,7 +77,7 @@ class Grafana:
         """Return the object at `path`, or None if there is none."""
         try:
             return self.call("GET", path)
-        except Refused as refusal:
+        except GrafanaError as refusal:
             if refusal.status == 404:
                 return None
             raise

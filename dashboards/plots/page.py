@@ -25,7 +25,7 @@ small {{ display: block; color: {MUTED}; }}
 """
 
 
-class Page:
+class HtmlPage:
     def __init__(self, title: str) -> None:
         self._title = escape(title)
         self._parts: list[str] = []

@@ -5,7 +5,7 @@ from zipfile import BadZipFile
 
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.replay.dataset_options import DatasetOptions
-from evenhand.replay.datasets import (
+from evenhand.replay.datasets.builtin import (
     bernoulli,
     control,
     covertype,
@@ -15,12 +15,12 @@ from evenhand.replay.datasets import (
     rsasm,
     shop,
 )
-from evenhand.replay.datasets.builtin import Generated, Published
+from evenhand.replay.datasets.builtin.sources import GeneratedSource, PublishedSource
 from evenhand.replay.datasets.dataset import Dataset
 
 __all__ = ["BUILT_IN", "Dataset", "DatasetOptions", "is_available", "load_dataset"]
 
-BUILT_IN: dict[str, Generated | Published] = {
+BUILT_IN: dict[str, GeneratedSource | PublishedSource] = {
     "control": control.FULL,
     "control-truncated": control.TRUNCATED,
     "shop": shop.SHOP,
@@ -35,7 +35,7 @@ BUILT_IN: dict[str, Generated | Published] = {
 def is_available(name: str) -> bool:
     """Say whether a dataset would load without a download."""
     source = BUILT_IN.get(name)
-    return not isinstance(source, Published) or source.files.find() is not None
+    return not isinstance(source, PublishedSource) or source.files.find() is not None
 
 
 def load_dataset(source: str, options: DatasetOptions = DatasetOptions()) -> Dataset:  # noqa: B008
@@ -52,10 +52,10 @@ def load_dataset(source: str, options: DatasetOptions = DatasetOptions()) -> Dat
 
 def _load(source: str, options: DatasetOptions) -> Dataset:
     match BUILT_IN.get(source):
-        case Generated() as generated:
+        case GeneratedSource() as generated:
             options.allow_only((), source)
             return generated.generate()
-        case Published() as published:
+        case PublishedSource() as published:
             options.allow_only(published.options, source)
             return _read(published, options)
     if source == "bernoulli" or source.startswith(bernoulli.PREFIX):
@@ -63,13 +63,13 @@ def _load(source: str, options: DatasetOptions) -> Dataset:
         return bernoulli.from_means(source.partition(":")[2])
     path = Path(source).expanduser()
     if source and (path.suffix or path.name != source or path.is_file()):
-        from evenhand.replay.datasets.own_file import load_file  # polars is slow to import
+        from evenhand.replay.datasets.from_file import load_file  # polars is slow to import
 
         return load_file(path, options)
     raise unknown("dataset", source, [*BUILT_IN, f"{bernoulli.PREFIX}MEANS"])
 
 
-def _read(published: Published, options: DatasetOptions) -> Dataset:
+def _read(published: PublishedSource, options: DatasetOptions) -> Dataset:
     folder = published.files.fetch()
     try:
         return published.read(folder, options)

@@ -17,7 +17,7 @@ _LONGEST_NAME = 48
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A world to replay. Each round draws a row, and an arm pays 1 with the chance in `payoffs`.
+    """Data to replay. Each round draws a row, and an arm pays 1 with the chance in `payoffs`.
 
     Attributes
     ----------
@@ -61,7 +61,7 @@ class Dataset:
         }
 
     def keep_features(self, share: float, seed: int) -> "Dataset":
-        """Return the same world with a random `share` of its columns, and at least one."""
+        """Return the same dataset with a random `share` of its columns, and at least one."""
         if share == 1 or not self.columns:
             return self
         count = max(1, round(share * len(self.columns)))

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenhand.replay.datasets.columns import Columns, side_by_side
+from evenhand.replay.datasets.columns import FeatureBlock, side_by_side
 from evenhand.replay.datasets.dataset import Dataset, numbered
 
 
 def from_labels(
-    name: str, classes: Sequence[str], labels: NDArray[np.integer[Any]], parts: Sequence[Columns]
+    name: str,
+    classes: Sequence[str],
+    labels: NDArray[np.integer[Any]],
+    parts: Sequence[FeatureBlock],
 ) -> Dataset:
     """Make each row a user. `labels` holds each row's index into `classes`."""
     rows = len(labels)

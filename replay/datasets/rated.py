@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.replay.datasets.columns import Columns, side_by_side
+from evenhand.replay.datasets.columns import FeatureBlock, side_by_side
 from evenhand.replay.datasets.dataset import Dataset
 
 DEFAULT_ITEMS = 100
@@ -26,7 +26,11 @@ class Ratings(NamedTuple):
 
 
 def from_ratings(
-    name: str, ratings: Ratings, threshold: float, items: int | None, parts: Sequence[Columns] = ()
+    name: str,
+    ratings: Ratings,
+    threshold: float,
+    items: int | None,
+    parts: Sequence[FeatureBlock] = (),
 ) -> Dataset:
     """Make each user a row, and each of the `items` most rated an arm. Unrated items pay 0."""
     counts = np.bincount(ratings.item_codes, minlength=len(ratings.items))

@@ -14,25 +14,25 @@ import msgspec
 from evenhand.bandits.catalogue import as_id
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.features import FeatureRules, flatten
-from evenhand.replay.logs.round import UNIT, LoggedRound, Range, milliseconds, to_unit
+from evenhand.replay.logs.logged_round import UNIT, LoggedRound, Range, milliseconds, to_unit
 
 _WRAPPERS = ("features", "FromUrl", "j")
 _ESCAPE = "~"  # before a feature named `_x`, which Vowpal Wabbit would take for a directive
 
 
-class _Outcome(msgspec.Struct):
+class _SlotOutcome(msgspec.Struct):
     cost: float = msgspec.field(name="_label_cost")
     ranking: list[int] | int = msgspec.field(name="_a")  # counted from 0
     chances: list[float] | float = msgspec.field(name="_p")
 
 
-class _Line(msgspec.Struct):
+class _DsjsonLine(msgspec.Struct):
     context: dict[str, Any] = msgspec.field(name="c")
     cost: float | None = msgspec.field(name="_label_cost", default=None)
     probability: float | None = msgspec.field(name="_label_probability", default=None)
     index: int | None = msgspec.field(name="_labelIndex", default=None)
     action: int = msgspec.field(name="_label_Action", default=0)  # counted from 1
-    outcomes: list[_Outcome] = msgspec.field(name="_outcomes", default=[])
+    outcomes: list[_SlotOutcome] = msgspec.field(name="_outcomes", default=[])
     skipped: bool = msgspec.field(name="_skipLearn", default=False)
     id: str | int | None = msgspec.field(name="EventId", default=None)
     time: datetime | None = msgspec.field(name="Timestamp", default=None)
@@ -47,10 +47,10 @@ def is_dsjson(record: Mapping[str, Any]) -> bool:
 
 
 def from_dsjson(record: Mapping[str, Any], reward_range: Range) -> LoggedRound | None:
-    """Return None for a line that is no lesson: a round never shown, or a stray reward."""
+    """Return None for a line with nothing to learn: a round never shown, or a stray reward."""
     if "RewardValue" in record:
         return None
-    line = msgspec.convert(record, _Line, strict=False)
+    line = msgspec.convert(record, _DsjsonLine, strict=False)
     if line.skipped:
         return None
     actions = msgspec.convert(line.context.get("_multi"), list[dict[str, Any]])

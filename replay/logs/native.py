@@ -9,12 +9,12 @@ import msgspec
 from evenhand.bandits.catalogue import as_id
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.rewards import rewards_by_slot
-from evenhand.replay.logs.round import UNIT, LoggedRound, Range, milliseconds, to_unit
+from evenhand.replay.logs.logged_round import UNIT, LoggedRound, Range, milliseconds, to_unit
 
 _UNIT_REMEDY = "on another scale, write it as `reward`, or as `rewards` by arm"
 
 
-class _Record(msgspec.Struct):
+class _NativeRecord(msgspec.Struct):
     arms: list[str | int]
     id: str | int | None = None
     user: str | int | None = None
@@ -34,7 +34,7 @@ def is_native(record: Mapping[str, Any]) -> bool:
 
 def from_native(fields: Mapping[str, Any], reward_range: Range) -> LoggedRound:
     """Rewards by slot are in [0, 1] already. Those written as in a reward event are not."""
-    record = msgspec.convert(fields, _Record, strict=False)
+    record = msgspec.convert(fields, _NativeRecord, strict=False)
     arms = [as_id(arm, "arms") for arm in record.arms]
     if isinstance(record.rewards, list):
         rewards = [to_unit(reward, UNIT, _UNIT_REMEDY) for reward in record.rewards]

@@ -12,10 +12,10 @@ import polars as pl
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.replay.logs.dsjson import from_dsjson, is_dsjson
+from evenhand.replay.logs.logged_round import UNIT, Log, LoggedRound, Range, check_round, earned
 from evenhand.replay.logs.native import from_native, is_native
-from evenhand.replay.logs.round import UNIT, Log, LoggedRound, Range, check_round, earned
-from evenhand.replay.logs.tabular import Layout, read_tabular
-from evenhand.replay.tables.content import decode, read_bytes
+from evenhand.replay.logs.tabular import LogColumns, read_tabular
+from evenhand.replay.tables.decoding import decode, read_bytes
 from evenhand.replay.tables.records import (
     Records,
     is_json,
@@ -25,7 +25,7 @@ from evenhand.replay.tables.records import (
 )
 from evenhand.replay.tables.workbook import is_workbook
 
-_USUAL = Layout()
+_USUAL = LogColumns()
 
 
 def read_log(
@@ -51,7 +51,9 @@ def read_log(
     reward_range
         The Recommender's. A table's rewards must lie in it, and an export's are brought to it.
     """
-    layout = Layout(arm, reward, propensity, user, [ignore] if isinstance(ignore, str) else ignore)
+    layout = LogColumns(
+        arm, reward, propensity, user, [ignore] if isinstance(ignore, str) else ignore
+    )
     return [
         {
             "user": round_.user,
@@ -65,7 +67,7 @@ def read_log(
     ]
 
 
-def load_log(path: Path, layout: Layout = _USUAL, reward_range: Range = UNIT) -> Log:
+def load_log(path: Path, layout: LogColumns = _USUAL, reward_range: Range = UNIT) -> Log:
     """Read at least one round. Rewards that are not yet in [0, 1] come from `reward_range`."""
     if not -1e12 <= reward_range[0] < reward_range[1] <= 1e12:
         raise InvalidInput(f"the reward range must be LOW then HIGH, got {reward_range}")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.replay.datasets.own_features import BOOLEANS, Numeric, classify
-from evenhand.replay.logs.round import RANGE_REMEDY, Log, LoggedRound, Range
+from evenhand.replay.datasets.table_features import BOOLEANS, NumericColumn, classify
+from evenhand.replay.logs.logged_round import RANGE_REMEDY, Log, LoggedRound, Range
 from evenhand.replay.tables import Table, read_table
 from evenhand.replay.tables.table import fold
 
@@ -25,7 +25,7 @@ _OPEN_BANDIT = ("item_id", "position", "click", "propensity_score")
 _NAMES_LISTED = 20
 
 
-class Layout(NamedTuple):
+class LogColumns(NamedTuple):
     """Which columns of a table are which. One left at None is looked for by its usual names."""
 
     arm: str | None = None
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
     ignore: Sequence[str] = ()
 
 
-def read_tabular(path: Path, content: bytes, layout: Layout, reward_range: Range) -> Log:
+def read_tabular(path: Path, content: bytes, layout: LogColumns, reward_range: Range) -> Log:
     named = {role: getattr(layout, role) for role in _USUAL_NAMES}
     usual = [name for names in _USUAL_NAMES.values() for name in names]
     table = read_table(path, [*filter(None, named.values()), *usual], content)
@@ -142,7 +142,9 @@ def _features(table: Table, skip: Collection[str], notes: list[str]) -> list[dic
             left_out[kind].append(column)
             continue
         kept.append(name := column.removeprefix("features."))  # as a context nests them
-        cells = pl.Series(kind.values).fill_nan(None) if isinstance(kind, Numeric) else kind.cells
+        cells = (
+            pl.Series(kind.values).fill_nan(None) if isinstance(kind, NumericColumn) else kind.cells
+        )
         for row, value in zip(rows, cells.to_list(), strict=True):
             if value:
                 row[name] = value

@@ -13,7 +13,7 @@ import polars as pl
 from evenhand.bandits.errors import Failure, InvalidInput, unknown
 from evenhand.bandits.features import FeatureRules
 from evenhand.replay.logs.dsjson import to_dsjson
-from evenhand.replay.logs.round import LoggedRound
+from evenhand.replay.logs.logged_round import LoggedRound
 
 FORMATS = ("parquet", "jsonl", "dsjson")
 _ALIASES = {"ndjson": "jsonl", "json": "jsonl", "pq": "parquet"}

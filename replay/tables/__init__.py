@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.replay.tables.content import decode, read_bytes
+from evenhand.replay.tables.decoding import decode, read_bytes
 from evenhand.replay.tables.delimited import read_delimited
 from evenhand.replay.tables.records import is_json, is_parquet, read_json, read_parquet
 from evenhand.replay.tables.table import Table

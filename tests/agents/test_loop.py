@@ -8,8 +8,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from evenhand.bandits.policies.linucb import LinUCB
+from evenhand.experiments.simulation import simulate
 from evenhand.replay.datasets import is_available, load_dataset
-from evenhand.replay.simulation import Experiment, simulate
+from evenhand.replay.experiment import Experiment
 from tests.support import eventually, need
 from tests.system import System
 

@@ -8,8 +8,8 @@ from typer import Typer
 from typer.testing import CliRunner
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.cli.dataset_options import DatasetOptions, open_dataset, with_dataset_options
-from evenhand.cli.datasets import datasets
+from evenhand.cli.offline.datasets import datasets
+from evenhand.cli.options.datasets import DatasetOptions, open_dataset, with_dataset_options
 from evenhand.replay.datasets import BUILT_IN
 
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from evenhand.experiments.trials import compare, mean_summary
 from evenhand.replay.datasets import load_dataset
-from evenhand.replay.runs import compare, mean_summary
-from evenhand.replay.simulation import Experiment
+from evenhand.replay.experiment import Experiment
 from tests.support import evenhand
 
 

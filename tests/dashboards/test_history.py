@@ -2,7 +2,7 @@ import msgspec
 import numpy as np
 
 from evenhand.bandits.measures import Standing
-from evenhand.dashboards.live import History, live_data
+from evenhand.dashboards.live_page import CurveHistory, live_data
 from tests.dashboards.examples import measures
 
 GOOD, BAD = measures([1, 1]), measures([0, 0])
@@ -18,7 +18,7 @@ def curve(history, standings, span):
 
 
 def test_a_long_run_keeps_its_whole_curve_evenly_in_bounded_memory():
-    history = History()
+    history = CurveHistory()
     for second in range(1, 20_001):
         history.record(second, at(100 * second))
     rounds = curve(history, at(2_000_000), "lifetime")[:, 0]
@@ -29,7 +29,7 @@ def test_a_long_run_keeps_its_whole_curve_evenly_in_bounded_memory():
 
 
 def test_a_curve_leaves_out_what_rests_on_a_handful_of_rounds_or_users():
-    history = History()
+    history = CurveHistory()
     for second, (rounds, judged) in enumerate([(1, 0), (500, 1), (5000, 400), (10_000, 800)]):
         now = msgspec.structs.replace(GOOD, rounds=rounds, judged_users=judged)
         history.record(second, standings := {"a": Standing(now, GOOD)})
@@ -40,13 +40,15 @@ def test_a_curve_leaves_out_what_rests_on_a_handful_of_rounds_or_users():
 
 def test_workers_that_report_seldom_are_not_stale_in_between():
     def is_stale(age, interval):
-        return msgspec.json.decode(live_data("shop", {}, History(), age, {}, interval))["stale"]
+        return msgspec.json.decode(live_data("shop", {}, CurveHistory(), age, {}, interval))[
+            "stale"
+        ]
 
     assert [is_stale(25, 1), is_stale(25, 30), is_stale(45, 30)] == [True, False, True]
 
 
 def test_a_collapse_after_a_long_run_fills_a_fair_part_of_the_recent_curve():
-    history = History()
+    history = CurveHistory()
     for second in range(10_000):
         standings = at(1 + second, GOOD if second < 9820 else BAD)
         history.record(second, standings)
@@ -55,14 +57,14 @@ def test_a_collapse_after_a_long_run_fills_a_fair_part_of_the_recent_curve():
 
 
 def test_idle_time_does_not_wear_away_the_curve_of_a_finished_run():
-    history = History()
+    history = CurveHistory()
     for second in range(1, 5000):
         history.record(second, at(min(second, 20)))
     assert list(curve(history, at(20), "lifetime")[:, 0]) == list(range(1, 21))
 
 
 def test_a_reset_name_starts_a_new_curve():
-    history = History()
+    history = CurveHistory()
     for second, rounds in enumerate([100, 200, 5, 10]):
         history.record(second, at(rounds))
     assert list(curve(history, at(10), "lifetime")[:, 0]) == [5, 10]

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from playwright.sync_api import expect, sync_playwright
 
-from evenhand.dashboards.live import History, live_data, live_routes
+from evenhand.dashboards.live_page import CurveHistory, live_data, live_routes
 from tests.dashboards.examples import measures, standing
 from tests.support import need
 
@@ -20,7 +20,7 @@ class Monitor:
     """Serves the page with whatever figures a test shows it."""
 
     def __init__(self):
-        self.history, self.age, self.name = History(), 0.5, "shop"
+        self.history, self.age, self.name = CurveHistory(), 0.5, "shop"
         self.show({"linucb": standing([0, 0.5, 1, 1])})
         app = web.Application()
         app.add_routes(live_routes(self.data))
@@ -128,7 +128,7 @@ def test_names_from_data_are_text_and_long_ones_fit_a_phone(page, monitor):
 
 def test_axes_suit_a_click_rate_of_two_percent(page, monitor):
     monitor.show({"thompson": standing([0.01] * 199 + [1])})
-    monitor.history = History()
+    monitor.history = CurveHistory()
     page.goto(monitor.url)
     for chart in ("#accuracy", "#users"):
         levels = page.locator(f"{chart} text", has_text="%")

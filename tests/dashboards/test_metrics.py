@@ -8,7 +8,7 @@ import prometheus_client
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
-from evenhand.dashboards.arms import MAX_NAMED_ARMS
+from evenhand.dashboards.leading_arms import MAX_NAMED_ARMS
 from evenhand.dashboards.metrics import (
     OUTCOMES,
     GatewayMetrics,

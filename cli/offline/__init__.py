@@ -1,0 +1,1 @@
+"""Commands that need no Kafka: simulations, studies, evaluation and datasets."""

@@ -1,0 +1,60 @@
+"""`evenhand evaluate`: what other policies would have earned on a log."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from evenhand.bandits.errors import InvalidInput
+from evenhand.cli.options.common import Json, Policies, Seed
+from evenhand.cli.options.logs import Arm, Ignore, LogPath, Propensity, Reward, RewardRange, User
+
+_POLICIES = ["random", "linucb", "personal"]
+
+
+def evaluate(
+    path: LogPath,
+    policies: Policies = None,
+    frozen: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A saved Recommender, which learns nothing more. Repeatable."),
+    ] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+    arm: Arm = None,
+    reward: Reward = None,
+    propensity: Propensity = None,
+    user: User = None,
+    ignore: Ignore = None,
+    reward_range: RewardRange = None,
+) -> None:
+    """Estimate what policies would have earned on a log: by default random, linucb and personal."""
+    import msgspec
+    from rich.console import Console
+
+    from evenhand.bandits.spec import parse_specs
+    from evenhand.dashboards.terminal import progress
+    from evenhand.experiments import evaluation
+    from evenhand.experiments.evaluation.display import display
+    from evenhand.experiments.evaluation.target_policy import PolicySource, read_frozen
+    from evenhand.replay.logs import LogColumns, load_log
+    from evenhand.streams.settings import load_settings
+
+    settings = load_settings(reward_range=reward_range)
+    sources: dict[str, PolicySource] = {**parse_specs(policies or ([] if frozen else _POLICIES))}
+    for file in frozen or ():
+        if str(file) in sources:
+            raise InvalidInput(f"two policies have the label {str(file)!r}")
+        sources[str(file)] = read_frozen(file)
+    log = load_log(
+        path, LogColumns(arm, reward, propensity, user, ignore or ()), settings.reward_range
+    )
+    with progress(path.name, len(log.rounds)) as advance:
+        result = evaluation.evaluate(log, sources, seed, settings, advance)
+    for note in result.notes:
+        print(note, file=sys.stderr)
+    if as_json:
+        print(msgspec.json.encode(result).decode())
+    else:
+        Console().print(display(result))

@@ -1,0 +1,76 @@
+"""`evenhand simulate`: compare policies on a dataset, with no Kafka."""
+
+import json
+import sys
+import time
+from typing import Annotated
+
+from typer import Option
+
+from evenhand.cli.options.common import (
+    COMPARED,
+    Drift,
+    Flip,
+    InOrder,
+    Json,
+    Policies,
+    Report,
+    Rounds,
+    Seed,
+    Slots,
+    Source,
+)
+from evenhand.cli.options.datasets import DatasetOptions, open_dataset, with_dataset_options
+
+
+@with_dataset_options
+def simulate(
+    source: Source,
+    policies: Policies = None,
+    rounds: Rounds = 100_000,
+    seed: Seed = 0,
+    runs: Annotated[int, Option(min=1, max=10_000, help="Average over this many seeds.")] = 1,
+    delay: Annotated[
+        int, Option(min=0, max=10**6, metavar="ROUNDS", help="Learn each reward this much later.")
+    ] = 0,
+    slots: Slots = 1,
+    drift: Drift = 0,
+    flip: Flip = 0.0,
+    in_order: InOrder = False,
+    as_json: Json = False,
+    report: Report = None,
+    *,
+    options: DatasetOptions,
+) -> None:
+    """Compare policies on a dataset, with no Kafka: by default linucb, sw-linucb and personal."""
+    from rich.console import Console
+
+    from evenhand.bandits.spec import parse_specs
+    from evenhand.dashboards.terminal import measures_table, progress
+    from evenhand.experiments.trials import compare, mean_summary
+    from evenhand.replay.experiment import Experiment
+    from evenhand.streams.settings import load_settings
+
+    policies = list(load_settings({"policy": COMPARED}, policy=policies).policy)
+    total = rounds * runs * len(parse_specs(policies))
+    if report:
+        from evenhand.experiments.reports.comparison import check_report_path, write_report
+
+        check_report_path(report)
+    dataset = open_dataset(source, options)
+    experiment = Experiment(rounds, slots, delay, drift, flip, in_order, options.keep_features)
+
+    start = time.perf_counter()
+    with progress(dataset.name, total) as advance:
+        results = compare(dataset, policies, experiment, range(seed, seed + runs), advance)
+    rate = round(total / (time.perf_counter() - start))
+
+    summaries = {label: mean_summary(results[label]) for label in results}
+    if as_json:
+        print(json.dumps({"rounds_per_second": rate, "policies": summaries}))
+    else:
+        title = dataset.name + f", mean of {runs} runs" * (runs > 1)
+        Console().print(measures_table(summaries, title))
+    if report:
+        write_report(report, dataset, results, experiment)
+        print(f"wrote {report}", file=sys.stderr)

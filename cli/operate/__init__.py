@@ -1,0 +1,1 @@
+"""Commands that inspect or change a running system."""

@@ -1,0 +1,105 @@
+"""`evenhand status`: how a name is doing."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+from evenhand.cli.options.common import Broker, Json, Name, switch
+from evenhand.cli.text import print_json, print_table, printable, warn
+
+if TYPE_CHECKING:
+    from evenhand.operations.comparison import Comparison
+    from evenhand.operations.status import Status
+    from evenhand.operations.unserved import LeftOut
+
+
+def status(
+    broker: Broker = None,
+    name: Name = None,
+    unserved: Annotated[
+        bool, switch("--unserved", "List the worst-served users, and what they share.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show owners, lag, rejections and each policy's measures, and compare the policies."""
+    from evenhand.operations.status import status as read
+    from evenhand.streams.settings import load_settings
+
+    found = read(load_settings(broker=broker, name=name), unserved)
+    if as_json:
+        print_json(found)
+        return
+    _show_pipeline(found)
+    _show_policies(found)
+    for label, left_out in (found.unserved or {}).items():
+        _show_left_out(label, left_out)
+    for warning in found.warnings:
+        warn(warning)
+
+
+def _show_pipeline(found: "Status") -> None:
+    print(f"{found.name}: {len(found.workers)} worker{'s' * (len(found.workers) != 1)}")
+    print_table(
+        ["<partition", "<owner", "contexts lag", "rewards lag", "open", "snapshot age"],
+        [
+            (
+                each.partition,
+                each.owner,
+                each.contexts_lag,
+                each.rewards_lag,
+                each.open_decisions,
+                None if each.snapshot_age is None else f"{each.snapshot_age:,.1f} s",
+            )
+            for each in found.partitions
+        ],
+    )
+    outcomes = ", ".join(f"{n:,} {outcome}" for outcome, n in sorted(found.outcomes.items()) if n)
+    print(f"\nOutcomes: {outcomes or 'none yet'}")
+    print(f"Rejected: {found.rejected:,}" + (", most recently:" if found.rejections else ""))
+    for each in found.rejections:
+        when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(each.time / 1000))
+        print(f"  {when}, {each.topic}[{each.partition}] at {each.offset}:")
+        print(f"    {printable(each.reason)}")
+
+
+def _show_policies(found: "Status") -> None:
+    from rich.console import Console
+
+    from evenhand.dashboards.terminal import measures_table
+
+    if found.policies:
+        print()
+        Console().print(measures_table(found.policies, "Since the start"))
+    if retired := [label for label, each in found.policies.items() if not each["serving"]]:
+        print(f"No longer serving: {', '.join(retired)}")
+    if found.comparisons:
+        print("\nDifference in accuracy, with a 95% interval over users")
+    for each in found.comparisons:
+        print(f"  {each.policy} - {each.baseline}: {_verdict(each)}")
+
+
+def _verdict(comparison: "Comparison") -> str:
+    if comparison.interval is None:
+        return "too early to tell"
+    low, high = comparison.interval
+    leader = comparison.policy if low > 0 else comparison.baseline if high < 0 else None
+    verdict = f"{leader} is ahead" if leader else "no clear difference"
+    return f"{comparison.difference:+.4f} ({low:+.4f} to {high:+.4f}), {verdict}"
+
+
+def _show_left_out(label: str, left_out: "LeftOut") -> None:
+    if not left_out.judged_users:
+        print(f"\n{label}: no user has been seen often enough to judge")
+        return
+    print(f"\n{label}: {left_out.unserved_users:,} of {left_out.judged_users:,} users are unserved")
+    print_table(
+        ["<worst served", "rounds", "accuracy"],
+        [(each.user, each.rounds, each.reward / each.rounds) for each in left_out.worst],
+    )
+    if left_out.features:
+        print()
+        print_table(
+            ["<over-represented", "of the unserved", "of the others"],
+            [(t.feature, f"{t.unserved:.0%}", f"{t.others:.0%}") for t in left_out.features],
+        )
+    elif left_out.unserved_users:
+        print("No feature sets the unserved apart. The context may lack what they share.")

@@ -1,0 +1,1 @@
+"""Commands that run the roles, or send them a dataset as traffic."""

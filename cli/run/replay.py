@@ -1,0 +1,74 @@
+"""`evenhand replay`: a dataset as live traffic for a running system."""
+
+from typing import Annotated
+
+from typer import Option
+
+from evenhand.cli.options.common import (
+    Broker,
+    InFlight,
+    InOrder,
+    Json,
+    Name,
+    Patience,
+    Policies,
+    Rate,
+    Report,
+    Rounds,
+    Seed,
+    Slots,
+    Source,
+    switch,
+)
+from evenhand.cli.options.datasets import DatasetOptions, open_dataset, with_dataset_options
+
+_ALL_SERVED = "*"
+
+
+@with_dataset_options
+def replay(
+    source: Source,
+    broker: Broker = None,
+    name: Name = None,
+    policies: Policies = None,
+    rounds: Rounds = 100_000,
+    endless: Annotated[bool, switch("--endless", "Go on until stopped.")] = False,
+    rate: Rate = None,
+    in_flight: InFlight = 1024,
+    slots: Slots = 1,
+    seed: Seed = 0,
+    in_order: InOrder = False,
+    patience: Patience = None,
+    grafana: Annotated[
+        str | None,
+        Option(metavar="URL", help="Mark the start and end there, with GRAFANA_TOKEN."),
+    ] = None,
+    as_json: Json = False,
+    report: Report = None,
+    *,
+    options: DatasetOptions,
+) -> None:
+    """Send a dataset's users to running workers: by default, to each policy that they serve."""
+    from evenhand.cli.run.live_view import check_report, interrupt_on_signals, watch_replay
+    from evenhand.dashboards.grafana.annotations import annotated_run
+    from evenhand.replay.experiment import Experiment
+    from evenhand.replay.preflight import check_slots
+    from evenhand.replay.producer import ENDLESS, TrafficConfig
+    from evenhand.streams.settings import load_settings
+
+    flags = {"broker": broker, "name": name, "policy": policies, "patience": patience}
+    settings = load_settings({"policy": _ALL_SERVED}, **flags)
+    check_report(report)
+    dataset = open_dataset(source, options)
+    check_slots(dataset, slots)
+    experiment = Experiment(
+        ENDLESS if endless else rounds,
+        slots,
+        in_order=in_order,
+        keep_features=options.keep_features,
+    )
+    labels = [policy for policy in settings.policy if policy != _ALL_SERVED]
+    traffic = TrafficConfig(labels, experiment, seed, rate, in_flight)
+    interrupt_on_signals()
+    with annotated_run(grafana, f"replay of {dataset.name}", [settings.name]):
+        watch_replay(settings, dataset, traffic, as_json, report)

@@ -1,0 +1,1 @@
+"""Measuring policies with no Kafka: simulation, evaluation on logs, studies and reports."""

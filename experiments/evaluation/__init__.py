@@ -1,0 +1,86 @@
+"""What other policies would have earned on a log. `docs/logs.md` says exactly what is estimated."""
+
+from collections.abc import Callable, Mapping
+
+import msgspec
+import numpy as np
+
+from evenhand.bandits.saved import Saved
+from evenhand.bandits.spec import parse_spec
+from evenhand.experiments.evaluation import diagnostics, estimators, passes
+from evenhand.experiments.evaluation.estimators import Estimate
+from evenhand.experiments.evaluation.target_policy import PolicySource, TargetPolicy
+from evenhand.replay.logs import Log
+from evenhand.streams.settings import Settings
+
+# With no bonus, LinUCB's index is a ridge regression's prediction.
+_REWARD_MODEL = parse_spec("linucb:alpha=0,ridge=10")
+_MOST_ARMS_MODELLED = 500  # a regression on every feature takes up to 1.4 MB an arm
+_DEFAULTS = Settings()
+
+
+class PolicyEvaluation(msgspec.Struct):
+    """One policy's estimates of reward per round. Any doubt means that they are not to be used."""
+
+    frozen: bool
+    replay: Estimate | None
+    replay_rounds: int
+    ips: Estimate
+    snips: Estimate | None
+    doubly_robust: Estimate
+    gain: Estimate  # doubly robust minus logged, paired by round
+    effective_sample_size: float
+    mean_weight: float
+    doubts: list[str]
+
+
+class Evaluation(msgspec.Struct):
+    rounds: int
+    logged: Estimate  # what the logging policy earned
+    policies: dict[str, PolicyEvaluation]
+    notes: list[str]
+
+
+def evaluate(
+    log: Log,
+    sources: Mapping[str, PolicySource],
+    seed: int = 0,
+    settings: Settings = _DEFAULTS,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Evaluation:
+    """Evaluate policies by label, or raise InvalidInput if the log can say nothing about any."""
+
+    def start(source: PolicySource, stream: int) -> TargetPolicy:
+        # A generator each, so that no result depends on which other policies are listed.
+        return TargetPolicy(source, settings, np.random.default_rng([seed, stream]))
+
+    log = diagnostics.usable(log)
+    rewards = np.array([round_.rewards[0] for round_ in log.rounds])
+    propensities = np.array([round_.propensities[0] for round_ in log.rounds])
+    offers = {id(round_.eligible): round_.eligible or () for round_ in log.rounds}
+    sees_features = len(set().union(*offers.values())) <= _MOST_ARMS_MODELLED
+    targets = [start(source, 1) for source in sources.values()]
+    scores = passes.score_rounds(log, targets, start(_REWARD_MODEL, 1), sees_features, advance)
+    targets.clear()
+
+    # Rejection sampling: this leaves every eligible arm the same chance of having been shown.
+    draws = np.random.default_rng([seed, 2]).random(len(rewards))
+    sampled = (draws < propensities.min() / propensities).tolist()
+    shared_doubts, policies = list(diagnostics.doubts_about_log(log)), {}
+    for number, (label, source) in enumerate(sources.items()):
+        weights, expected = scores.chances[number] / propensities, scores.expected[number]
+        terms = estimators.doubly_robust_terms(rewards, weights, expected, scores.predicted)
+        replayed = passes.replay(log, start(source, 3), sampled)
+        policies[label] = PolicyEvaluation(
+            frozen=isinstance(source, Saved),
+            replay=estimators.wilson(replayed),
+            replay_rounds=len(replayed),
+            ips=estimators.ips(rewards, weights),
+            snips=estimators.snips(rewards, weights),
+            doubly_robust=estimators.mean(terms),
+            gain=estimators.mean(terms - rewards),
+            effective_sample_size=estimators.effective_size(weights),
+            mean_weight=float(weights.mean()),
+            doubts=[*shared_doubts, *diagnostics.doubts_about_policy(rewards, weights)],
+        )
+    return Evaluation(len(rewards), estimators.mean(rewards), policies, log.notes)

@@ -1,0 +1,123 @@
+"""A policy under evaluation, which is led through a log one round at a time."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from evenhand.bandits.catalogue import Catalogue
+from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.join import Join, Terms
+from evenhand.bandits.layout import Floats
+from evenhand.bandits.learner import Learner, Unlisted
+from evenhand.bandits.partition import Partition
+from evenhand.bandits.round import Round
+from evenhand.bandits.saved import Saved, read_saved
+from evenhand.bandits.spec import Spec, parse_spec
+from evenhand.replay.logs import LoggedRound
+from evenhand.streams.settings import Settings
+
+DRAWS = 50  # of a random index, in each round. Any number is unbiased; more is less noisy.
+
+PolicySource = Spec | Saved  # a policy that starts from nothing and learns, or one that is frozen
+
+
+def read_frozen(path: Path) -> Saved:
+    try:
+        return read_saved(path)
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from error
+
+
+class TargetPolicy:
+    """Call `set_round` with each round. The other methods are about the round that was last set."""
+
+    def __init__(
+        self, source: PolicySource, settings: Settings, random: np.random.Generator
+    ) -> None:
+        saved = source if isinstance(source, Saved) else None
+        spec = parse_spec(source.options.policy) if isinstance(source, Saved) else source
+        limits = saved.options if saved else settings
+        self._learner = Learner(
+            Catalogue(limits.max_columns), rules=settings.features, model_memory=limits.model_memory
+        )
+        self._model = self._learner.add_model(spec)
+        self._partition = Partition(self._learner, Join(Terms(1, memory=1)))
+        if saved:
+            saved.restore(self._partition)
+        self._part = self._partition.parts[spec.label]
+        self._is_frozen = saved is not None
+        self._random = random
+        self._offer: tuple[Any, Any] = (None, None)
+        self._reseed()
+
+    def set_round(self, logged: LoggedRound) -> None:
+        """Take in what was known before the choice: the user, the features and the offer."""
+        assert logged.eligible is not None
+        if (logged.eligible, logged.arm_features) != self._offer:  # quick if they are shared
+            self._take_offer(logged.eligible, logged.arm_features)
+        x, _ = self._prepare(logged.features)
+        self._round = Round(self._model.spec.label, self._partition.row_of(logged.user), x)
+        self._part.reserve(self._round.user + 1)
+
+    def indices(self) -> Floats:
+        """Return each eligible arm's index."""
+        return self._aligned(self._consider()[0])
+
+    def chances(self) -> Floats:
+        """Return each eligible arm's probability of the top slot."""
+        if not self._model.spec.policy.is_drawn():
+            return self._aligned(self._consider()[1])
+        total = np.zeros(len(self._arms))
+        for _ in range(DRAWS):
+            self._reseed()
+            total += self._consider()[1]
+        return self._aligned(total / DRAWS)
+
+    def choose(self) -> str:
+        """Make its own choice, of which some policies keep a record."""
+        self._partition.choose([self._round], [1], [self._arms.tobytes()])
+        return self._round.arms[0]
+
+    def learn_own(self, reward: float) -> None:
+        """Learn what its own choice earned."""
+        if not self._is_frozen:
+            self._partition.teach([msgspec.structs.replace(self._round, rewards=(reward,))])
+
+    def learn_logged(self, logged: LoggedRound) -> None:
+        """Learn what the logged choice earned in the top slot."""
+        if not self._is_frozen:
+            outcome = (logged.arms[:1], logged.propensities[:1], logged.rewards[0])
+            asked = (self._round.policy, logged.user, self._round.x)
+            self._partition.teach([self._partition.logged_round(*asked, *outcome)])
+
+    def _take_offer(self, eligible: list[str], described: dict[str, dict[str, Any]]) -> None:
+        offer: list[Any] = eligible
+        if described and self._model.reads_traits:
+            offer = [{"id": arm, "features": described.get(arm)} for arm in eligible]
+        self._arms = np.frombuffer(self._prepare({}, offer)[1], np.int64).copy()
+        retired = self._learner.catalogue.retired
+        self._is_offered = np.array([arm not in retired for arm in eligible])
+        self._offer = eligible, described
+
+    def _prepare(self, features: dict[str, Any], eligible: Any = None) -> tuple[bytes, bytes]:
+        try:
+            return self._learner.prepare(self._model, features, eligible)
+        except Unlisted as unlisted:
+            self._learner.apply([unlisted.change])
+            return self._learner.prepare(self._model, features, eligible)
+
+    def _consider(self) -> tuple[Floats, Floats]:
+        return self._part.consider(self._round.x, self._round.user, self._arms)
+
+    def _aligned(self, values: Floats) -> Floats:
+        """Give 0 to the arms that a saved Recommender has retired."""
+        if len(values) == len(self._is_offered):
+            return values
+        aligned = np.zeros(len(self._is_offered))
+        aligned[self._is_offered] = values
+        return aligned
+
+    def _reseed(self) -> None:
+        self._part.seats()[0].player.draws.word[0] = self._random.bit_generator.random_raw()

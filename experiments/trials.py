@@ -1,0 +1,107 @@
+"""Many runs of an experiment: spread over the cores, and averaged."""
+
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
+from multiprocessing import get_context
+from multiprocessing.connection import Connection, wait
+from statistics import fmean
+from threading import Thread
+from typing import Any, NamedTuple
+
+from evenhand.bandits.errors import Failure
+from evenhand.bandits.spec import parse_specs
+from evenhand.experiments.simulation import simulate
+from evenhand.replay.datasets import Dataset
+from evenhand.replay.experiment import Experiment, RunResult
+
+Results = dict[str, list[RunResult]]  # by policy label, in the order of the seeds
+
+_WORTH_A_POOL = 3e7  # arms scored in all: a few seconds, which is what processes take to start
+
+_dataset: Dataset  # in a pool's process
+
+
+class Trial(NamedTuple):
+    policy: str
+    experiment: Experiment
+    seed: int
+
+
+TrialRunner = Callable[[Dataset, Sequence[Trial]], Iterator[tuple[Trial, RunResult]]]
+
+
+def run_trials(dataset: Dataset, trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunResult]]:
+    """Yield each trial with its run as it ends. The number of cores changes only the order."""
+    work = sum(trial.experiment.rounds * trial.experiment.slots for trial in trials)
+    processes = min(len(trials), _cores())
+    if processes > 1 and work * len(dataset.arms) >= _WORTH_A_POOL:
+        yield from _run_in_pool(dataset, trials, processes)
+    else:
+        yield from ((trial, simulate(dataset, *trial)) for trial in trials)
+
+
+def compare(
+    dataset: Dataset,
+    policies: Sequence[str],
+    experiment: Experiment,
+    seeds: range,
+    advance: Callable[[int], None] = lambda rounds: None,
+    runner: TrialRunner = run_trials,
+) -> Results:
+    """Run each policy once for each seed, so that all meet the same users and the same luck."""
+    specs = parse_specs(policies)
+    trials = [Trial(policy, experiment, seed) for seed in seeds for policy in policies]
+    runs = {}
+    for trial, run in runner(dataset, trials):
+        runs[trial.policy, trial.seed] = run
+        advance(experiment.rounds)
+    return {label: [runs[spec.text, seed] for seed in seeds] for label, spec in specs.items()}
+
+
+def mean_summary(runs: Sequence[RunResult]) -> dict[str, Any]:
+    """Average `Measures.summary()` over the runs."""
+    mean: dict[str, Any] = _mean([run.measures.summary() for run in runs])
+    return mean
+
+
+def _mean(values: Sequence[Any]) -> Any:
+    if isinstance(values[0], dict):
+        return {key: _mean([value[key] for value in values]) for key in values[0]}
+    return values[0] if len(set(values)) == 1 else fmean(values)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _run_in_pool(
+    dataset: Dataset, trials: Sequence[Trial], processes: int
+) -> Iterator[tuple[Trial, RunResult]]:
+    context = get_context("spawn")  # a fork would copy locks that other threads hold
+    # Only this process holds the writing end, so however it stops, the pool stops with it.
+    lifeline, held = context.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(processes, context, _join_pool, (dataset, lifeline))
+    with lifeline, pool, held:
+        try:
+            futures = {pool.submit(_run_one, trial): trial for trial in trials}
+            for future in as_completed(futures):
+                yield futures[future], future.result()
+        except BrokenExecutor:
+            raise Failure("a simulation's process was killed; is memory short?") from None
+
+
+def _join_pool(dataset: Dataset, lifeline: Connection) -> None:
+    def leave_when_cut() -> None:
+        wait([lifeline])
+        os._exit(0)
+
+    global _dataset
+    _dataset = dataset
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=leave_when_cut, daemon=True).start()
+
+
+def _run_one(trial: Trial) -> RunResult:
+    return simulate(_dataset, *trial)

@@ -1,0 +1,122 @@
+"""Warm-starting a running system: sending a log, and waiting until it is learned."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+
+from evenhand.bandits.catalogue import Catalogue, Change, traits_of
+from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.bandits.features import FeatureRules
+from evenhand.replay.logs.logged_round import Log
+from evenhand.replay.logs.training_log import TrainingLog
+from evenhand.streams import cluster
+from evenhand.streams.announce import announce
+from evenhand.streams.events import Feedback, encode, key_of
+from evenhand.streams.overview import Overview
+from evenhand.streams.settings import Settings
+from evenhand.streams.topics import Topics
+
+_EVENTS_AT_ONCE = 2000
+_STALL_SECONDS = 120  # long enough for a worker to compile a policy, or to take over from another
+
+
+@dataclass
+class WarmStartResult:
+    learned: dict[str, int]  # rounds, by label
+    learned_before: dict[str, int]
+    rejected: list[str] = field(default_factory=list)  # a place and a reason each
+    notes: list[str] = field(default_factory=list)
+
+
+def send_log(
+    settings: Settings,
+    overview: Overview,
+    log: Log,
+    labels: Sequence[str],
+    advance: Callable[[int], None] = lambda _: None,
+) -> WarmStartResult:
+    """Send what the policies have not learned yet, and return once the shares cover it."""
+    progress, catalogue = overview.progress(), overview.catalogue
+    rules = progress[0].feature_rules[-1]
+    training_log = TrainingLog(log, labels, rules, progress[0].reward_range)
+    rows, notes = _rows_on_offer(log, catalogue)
+    notes += _publish_arms(settings, overview, log, rows, rules)
+    rejected_topic = Topics.of(settings.name).rejected
+    with cluster.plain_errors(settings), closing(cluster.consumer(settings)) as reader:
+        before = cluster.bounds(reader, rejected_topic)
+        sent, ends = _send(settings, training_log.unlearned(rows, progress), advance)
+        _wait_until_learned(settings, overview, ends)
+        now = cluster.bounds(reader, rejected_topic)
+        spans = {place: range(before[place].stop, span.stop) for place, span in now.items()}
+        rejected = training_log.rejections(record.value for record in cluster.read(reader, spans))
+    lost = Counter(label for _, label in rejected)
+    return WarmStartResult(
+        learned={label: sent[label] - lost[label] for label in labels},
+        learned_before={label: len(rows) - sent[label] for label in labels},
+        rejected=[f"{log.where(row)}: {why}" for (row, _), why in sorted(rejected.items())],
+        notes=notes,
+    )
+
+
+def _rows_on_offer(log: Log, catalogue: Catalogue) -> tuple[list[int], list[str]]:
+    def is_gone(arm: str) -> bool:
+        return arm in catalogue.retired or (catalogue.closed and arm not in catalogue.index)
+
+    rows = [row for row, round_ in enumerate(log.rounds) if not any(map(is_gone, round_.arms))]
+    if len(rows) == len(log.rounds):
+        return rows, []
+    arm = next(arm for round_ in log.rounds for arm in round_.arms if is_gone(arm))
+    which = f"an arm that is retired or not in the closed catalogue, such as {arm!r}"
+    if not rows:
+        raise InvalidInput(f"every round of {log.path} shows {which}")
+    return rows, [f"Skipped {len(log.rounds) - len(rows):,} rounds that show {which}."]
+
+
+def _publish_arms(
+    settings: Settings, overview: Overview, log: Log, rows: Sequence[int], rules: FeatureRules
+) -> list[str]:
+    """Add the new arms at once, with their features, so that too many are refused up front."""
+    rounds, known = (log.rounds[row] for row in rows), overview.catalogue.index
+    new = {arm: r.arm_features.get(arm, {}) for r in rounds for arm in r.arms if arm not in known}
+    if not new:
+        return []
+    traits = {arm: traits_of(features, rules) for arm, features in new.items() if features}
+    announce(settings, overview, Change(arms=list(new), traits=traits))
+    return [f"Added {len(new):,} arms to the catalogue, such as {next(iter(new))!r}."]
+
+
+def _send(
+    settings: Settings, events: Iterator[tuple[int, Feedback]], advance: Callable[[int], None]
+) -> tuple[Counter[str], dict[int, int]]:
+    """Return how many events each policy was sent, and where they end in each partition."""
+    topic, ends = Topics.of(settings.name).rewards, {}
+    sent: Counter[str] = Counter()
+    with closing(cluster.producer(settings, linger_ms=20)) as producer:
+        while batch := list(islice(events, _EVENTS_AT_ONCE)):
+            futures = [producer.send(topic, encode(e), key_of(e), partition=p) for p, e in batch]
+            # Stop at the first failure: a row is lost for good once a later one is learned.
+            for (partition, event), future in zip(batch, futures, strict=True):
+                ends[partition] = future.get(timeout=60).offset + 1
+                sent.update(event.logged.policies if event.logged else ())
+            advance(len(batch))
+    return sent, ends
+
+
+def _wait_until_learned(settings: Settings, overview: Overview, ends: dict[int, int]) -> None:
+    least, deadline = None, 0.0
+    while True:
+        progress = overview.progress()
+        left = sum(max(0, end - progress[number].rewards) for number, end in ends.items())
+        if not left:
+            return
+        if left != least:
+            least, deadline = left, time.monotonic() + _STALL_SECONDS
+        if time.monotonic() > deadline:
+            raise Failure(
+                f"the workers of {settings.name!r} stopped with {left:,} events to go. Those are "
+                "in Kafka and will be learned when a worker runs; it is safe to run this again"
+            )
+        overview.update(0.2)

@@ -1,0 +1,167 @@
+import json
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from evenhand import InvalidInput, Recommender, read_log
+from evenhand.bandits.saved import read_saved
+from evenhand.bandits.spec import parse_spec, parse_specs
+from evenhand.experiments.evaluation import evaluate
+from evenhand.experiments.evaluation.target_policy import TargetPolicy
+from evenhand.replay.logs import write_log
+from evenhand.streams.settings import Settings
+from tests.replay.logs.sample_log import ARMS, HIT, MISS, as_log, make_rounds
+from tests.support import evenhand
+
+ESTIMATORS = ("ips", "snips", "doubly_robust", "replay")
+
+
+def evaluate_one(rounds, policy="linucb", seed=0):
+    source = parse_spec(policy) if isinstance(policy, str) else policy
+    return evaluate(as_log(rounds), {"it": source}, seed).policies["it"]
+
+
+def covers(estimate, truth):
+    """Within 1.5 times the interval, which is three standard errors."""
+    return abs(estimate.value - truth) <= 0.75 * (estimate.high - estimate.low)
+
+
+@pytest.fixture
+def trained(tmp_path):
+    write_log(path := tmp_path / "training.jsonl", make_rounds(1000, seed=1))
+    recommender = Recommender("linucb:alpha=0", ARMS)
+    recommender.warm_start(read_log(path))
+    return recommender
+
+
+def frozen(recommender, tmp_path):
+    recommender.save(tmp_path / "frozen")
+    return read_saved(tmp_path / "frozen")
+
+
+def test_every_estimator_finds_the_true_values_under_a_skewed_logger(trained, tmp_path):
+    sources = {"best": frozen(trained, tmp_path), "random": parse_spec("random")}
+    result = evaluate(as_log(make_rounds(4000)), sources)
+    for label, truth in {"best": HIT, "random": (HIT + 2 * MISS) / 3}.items():
+        policy = result.policies[label]
+        assert all(covers(getattr(policy, name), truth) for name in ESTIMATORS)
+        assert policy.replay_rounds == pytest.approx(4000 * 0.2, rel=0.1) and not policy.doubts
+    best = result.policies["best"]
+    assert best.doubly_robust.high - best.doubly_robust.low < best.ips.high - best.ips.low
+    assert best.gain.low > 0.4 and covers(result.policies["random"].gain, 0)
+
+
+def test_a_policy_learns_unless_it_is_frozen(tmp_path):
+    rounds = make_rounds(2000)
+    learner = evaluate_one(rounds)
+    assert learner.doubly_robust.low > 0.7 and learner.replay.low > 0.6
+    blank = evaluate_one(rounds, frozen(Recommender("linucb", ARMS), tmp_path))
+    assert covers(blank.ips, 1 / 3) and covers(blank.replay, 1 / 3)
+
+
+def test_no_round_is_learned_before_it_is_scored():
+    """Rewards are coin tosses, and each round has a feature of its own to remember it by."""
+    tosses = np.random.default_rng(0).integers(2, size=250).tolist()
+    rounds = [
+        replace(round_, features={f"only{n}": 100}, rewards=[float(tosses[n])])
+        for n, round_ in enumerate(make_rounds(250, chances=[1 / 3] * 3))
+    ]
+    policy = evaluate_one(rounds, "linucb:alpha=0")
+    assert all(covers(getattr(policy, name), 0.5) for name in ESTIMATORS)
+    # A reward model that had seen the answers would leave no residual, and so a narrow interval.
+    steady = evaluate_one(rounds, "random").doubly_robust
+    assert steady.high - steady.low > 0.11
+
+
+def test_an_arm_that_a_saved_recommender_retired_is_never_its_choice(trained, tmp_path):
+    trained.retire_arms(["concert"])
+    policy = evaluate_one(make_rounds(2000), frozen(trained, tmp_path))
+    assert covers(policy.doubly_robust, (2 * HIT + MISS) / 3)
+
+
+def test_a_random_index_is_averaged_over_draws():
+    target = TargetPolicy(parse_spec("thompson"), Settings(), np.random.default_rng(0))
+    target.set_round(round_ := replace(make_rounds(1)[0], eligible=["a", "b"], arms=["a"]))
+    target.learn_logged(replace(round_, rewards=[1.0]))
+    chances = np.array([target.chances()[0] for _ in range(40)])
+    assert 0.3 < chances.min() < chances.max() < 1
+    assert chances.mean() == pytest.approx(2 / 3, abs=0.04)  # P(Beta(2, 1) > Beta(1, 1))
+
+
+def test_a_seed_fixes_a_result_whatever_else_is_evaluated():
+    rounds = make_rounds(300)
+    together = evaluate(as_log(rounds), parse_specs(["ucb", "random"]), seed=3)
+    assert together.policies["random"] == evaluate_one(rounds, "random", seed=3)
+    assert together.policies["random"] != evaluate_one(rounds, "random", seed=4)
+
+
+def changed(count=300, **fields):
+    return [replace(round_, **fields) for round_ in make_rounds(count)]
+
+
+@pytest.mark.parametrize(
+    ("rounds", "message"),
+    [
+        (changed(propensities=[None]), "no round has a propensity.*--propensity.*explore"),
+        (make_rounds(9) + changed(1, propensities=[None]), "1 of 10 rounds, first at line 10"),
+        (changed(propensities=[1.0]), "deterministic.*explore"),
+        (make_rounds(5) + changed(1, propensities=[1e-300]), "line 6 is 1e-300"),
+        (make_rounds(1), "only one round"),
+        (make_rounds(5) + changed(1, features={"at": 1e12}), "line 6: feature 'at'"),
+    ],
+)
+def test_a_log_that_can_show_nothing_is_refused(rounds, message):
+    with pytest.raises(InvalidInput, match=message):
+        evaluate_one(rounds)
+
+
+@pytest.mark.parametrize(
+    ("rounds", "doubt"),
+    [
+        (make_rounds(50), "effective sample is"),
+        (make_rounds(6) + changed(rewards=[0.0]), "Too few rewards"),
+        (changed(rewards=[1.0]), "Every round earned 1"),
+        (make_rounds(300, chances=[0.5, 0.5, 0]), "weights average 0.67"),
+        (changed(propensities=[0.1]), "too small to be the true ones"),
+        (sorted(make_rounds(300), key=lambda round_: round_.arms), "sorted by arm"),
+        ([replace(r, features={"name": r.arms[0]}) for r in make_rounds(300)], "'name' has one"),
+    ],
+)
+def test_a_weak_log_is_doubted(rounds, doubt):
+    assert doubt in " ".join(evaluate_one(rounds, "random").doubts)
+
+
+def test_the_deterministic_side_of_a_split_is_left_out():
+    rounds = changed(100, policy="greedy", propensities=[1.0]) + make_rounds(200)
+    result = evaluate(as_log(rounds), parse_specs(["random"]))
+    assert result.rounds == 200 and "100 rounds of 'greedy'" in result.notes[0]
+
+
+def test_lists_are_judged_on_their_top_slot_and_it_says_so():
+    rounds = make_rounds(300)
+    lists = [
+        replace(
+            r,
+            arms=[*r.arms, ARMS[ARMS.index(r.arms[0]) - 1]],
+            propensities=[*r.propensities, 1.0],
+            rewards=[*r.rewards, 1.0],
+        )
+        for r in rounds
+    ]
+    result = evaluate(as_log(lists), parse_specs(["linucb"]))
+    assert result.policies["linucb"] == evaluate_one(rounds) and "top slot" in result.notes[0]
+
+
+def test_the_command(trained, tmp_path):
+    write_log(path := tmp_path / "log.parquet", make_rounds(1000))
+    trained.save(tmp_path / "saved")
+    arguments = ("evaluate", path, "--policy", "random", "--frozen", "saved")
+    policies = json.loads(evenhand(*arguments, "--json", cwd=tmp_path).stdout)["policies"]
+    assert [(label, each["frozen"]) for label, each in policies.items()] == [
+        ("random", False),
+        ("saved", True),
+    ]
+    shown = evenhand(*arguments, cwd=tmp_path).stdout
+    assert "saved: better than the logging policy" in shown
+    assert f"{policies['saved']['doubly_robust']['value']:.3f}" in shown
