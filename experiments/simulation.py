@@ -109,7 +109,7 @@ def _run_rounds(
         row, picks, best = ring.rows[due % size], ring.picks[due % size], 0.0
         x = contexts.cells[contexts.starts[row] : contexts.starts[row + 1]]
         for position in range(len(picks)):
-            rewards[position] = environment.reward(due, row, picks[position].arm)
+            rewards[position] = environment.draw_reward(due, row, picks[position].arm)
             best = max(best, rewards[position])
         for seat in seats:
             seat.player.settle(x, contexts.users[row], picks, rewards)

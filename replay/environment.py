@@ -33,13 +33,13 @@ class Environment(NamedTuple):
         period = round_ // self.drift % len(self.orders) if self.drift else 0
         return float(self.payoffs[row, self.orders[period, arm]])
 
-    def noise(self, round_: int, arm: int, purpose: int) -> float:
+    def draw_uniform(self, round_: int, arm: int, purpose: int) -> float:
         word: Any = scramble(np.uint64(self.seed) + np.uint64(1)) + np.uint64(round_)
         return to_unit(scramble(scramble(word) + np.uint64(4 * arm + purpose)))
 
-    def reward(self, round_: int, row: int, arm: int) -> float:
-        paid = self.noise(round_, arm, _PAYING) < self.expected(round_, row, arm)
-        if self.flip and self.noise(round_, arm, _FLIPPING) < self.flip:
+    def draw_reward(self, round_: int, row: int, arm: int) -> float:
+        paid = self.draw_uniform(round_, arm, _PAYING) < self.expected(round_, row, arm)
+        if self.flip and self.draw_uniform(round_, arm, _FLIPPING) < self.flip:
             paid = not paid
         return 1.0 if paid else 0.0
 
@@ -91,8 +91,8 @@ def _fill_rewards(environment: Environment, choices: Ints, drop: float, rewards:
     for i in range(len(choices)):
         round_, row, arm = choices[i, 0], choices[i, 1], choices[i, 2]
         if row >= len(environment.payoffs) or (
-            drop and environment.noise(round_, 0, _DROPPING) < drop
+            drop and environment.draw_uniform(round_, 0, _DROPPING) < drop
         ):
             rewards[i] = np.nan
         elif arm >= 0:  # an arm that the dataset lacks pays nothing
-            rewards[i] = environment.reward(round_, row, arm)
+            rewards[i] = environment.draw_reward(round_, row, arm)
