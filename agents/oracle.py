@@ -85,9 +85,13 @@ class Oracle:
         while self._waiting and self._waiting[0].due <= now:
             due.append(self._waiting.popleft())
         topic = self._topics.rewards
-        await asyncio.gather(
-            *(self._writer.write(topic, a.place.partition, a.rewards) for a in due)
-        )
+        try:
+            await asyncio.gather(
+                *(self._writer.write(topic, a.place.partition, a.rewards) for a in due)
+            )
+        except wire.TRANSIENT:
+            self._generation = None  # answer again from the last commit
+            return
         self._sent |= {answers.place: answers.position for answers in due}
         if self._sent and now - self._committed_at > _COMMIT_SECONDS:
             feed.commit(self._sent)

@@ -1,16 +1,18 @@
 """Reading and writing whole batches with aiokafka, for the roles that run an event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
 
-from evenhand.bandits.errors import Failure
 from evenhand.streams.cluster import connection
 from evenhand.streams.events import Record
+from evenhand.streams.kafka_errors import RETRIABLE, sorted_errors
+from evenhand.streams.kafka_errors import NotRetriable as NotRetriable
+from evenhand.streams.kafka_errors import RecordTooLarge as RecordTooLarge
 from evenhand.streams.settings import Settings
 
 Headers: TypeAlias = list[tuple[str, bytes]]
@@ -29,20 +31,28 @@ class Ack(NamedTuple):
 
 
 class Writer:
-    """An idempotent producer, so that a retry neither repeats nor reorders a batch."""
+    """An idempotent producer, so that its own retries neither repeat nor reorder a batch.
+
+    A batch that fails leaves a gap in the producer's sequence numbers, after which Kafka refuses
+    all that follows. So a failure replaces the producer, and the writer stays usable.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.time = 0  # the broker's clock, as of its last answer
-        self._producer = AIOKafkaProducer(
-            **connection(settings), enable_idempotence=True, max_batch_size=_BATCH_BYTES
-        )
+        self._settings = settings
+        self._producer: AIOKafkaProducer | None = None
+        self._connecting = asyncio.Lock()
+        self._closing: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
-        await self._producer.start()
+        with sorted_errors("Write", f"the topics of {self._settings.name!r}"):
+            await self._connect()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await close(self._producer)
+        if self._producer:
+            self._discard(self._producer)
+        await asyncio.gather(*self._closing)
 
     async def write(
         self,
@@ -51,33 +61,71 @@ class Writer:
         messages: Iterable[Message],
         headers: Iterable[Headers] = (),
     ) -> list[Ack]:
-        """Append in order, and return once the broker has them all."""
-        producer, each_headers = self._producer, iter(headers)
-        batches = [batch := producer.create_batch()]
-        for key, value in messages:
-            own = next(each_headers, _NO_HEADERS)
-            while batch.append(timestamp=0, key=key, value=value, headers=own) is None:
-                batches.append(batch := producer.create_batch())
-        acks = []
-        for batch in batches:
-            if size := batch.record_count():
-                batch.close()
+        """Append in order, and return once the broker has them all.
+
+        Raises one of `TRANSIENT`, or else NotRetriable. Either way, some may have been stored.
+        """
+        with sorted_errors("Write", topic):
+            producer = self._producer or await self._connect()
+            try:
+                return [
+                    await self._send(producer, batch, topic, partition)
+                    for batch in _pack(producer, messages, iter(headers))
+                ]
+            except KafkaError:
+                self._discard(producer)
+                raise
+
+    async def _send(
+        self, producer: AIOKafkaProducer, batch: Any, topic: str, partition: int
+    ) -> Ack:
+        size = batch.record_count()
+        batch.close()
+        stored = await (await producer.send_batch(batch, topic, partition=partition))
+        self.time = max(self.time, stored.timestamp)
+        return Ack(stored.offset, size, stored.timestamp)
+
+    async def _connect(self) -> AIOKafkaProducer:
+        async with self._connecting:
+            if self._producer is None:
+                producer = AIOKafkaProducer(
+                    **connection(self._settings),
+                    enable_idempotence=True,
+                    max_batch_size=_BATCH_BYTES,
+                )
                 try:
-                    stored = await (await producer.send_batch(batch, topic, partition=partition))
-                except KafkaError as error:
-                    if producer._sender.sender_task.done():  # it will never write again
-                        raise Failure(f"cannot write to {topic}: {error!r}") from error
+                    await producer.start()
+                except BaseException:
+                    self._discard(producer)
                     raise
-                acks.append(Ack(stored.offset, size, stored.timestamp))
-                self.time = max(self.time, stored.timestamp)
-        return acks
+                self._producer = producer
+            return self._producer
+
+    def _discard(self, producer: AIOKafkaProducer) -> None:
+        """Close it in the background, so that other partitions' batches in flight can finish."""
+        if self._producer is producer:
+            self._producer = None
+        self._closing.add(closing := asyncio.create_task(close(producer)))
+        closing.add_done_callback(self._closing.discard)
+
+
+def _pack(
+    producer: AIOKafkaProducer, messages: Iterable[Message], headers: Iterator[Headers]
+) -> list[Any]:
+    batches = [batch := producer.create_batch()]
+    for key, value in messages:
+        own = next(headers, _NO_HEADERS)
+        while batch.append(timestamp=0, key=key, value=value, headers=own) is None:
+            batches.append(batch := producer.create_batch())
+    return batches if batch.record_count() else []
 
 
 class Fenced(Exception):
     """Someone else has written to a partition that should be ours alone."""
 
 
-TRANSIENT = (Fenced, KafkaError, TimeoutError, OSError)  # worth another try
+# What is worth another try.
+TRANSIENT: tuple[type[Exception], ...] = (Fenced, TimeoutError, OSError, *RETRIABLE)
 
 
 class SoleWriter:
@@ -97,14 +145,15 @@ class SoleWriter:
 
 
 @asynccontextmanager
-async def reader(settings: Settings) -> AsyncIterator[AIOKafkaConsumer]:
-    """Open a consumer outside any group."""
+async def reader(settings: Settings, topic: str = "") -> AsyncIterator[AIOKafkaConsumer]:
+    """Open a consumer outside any group. What is not retriable leaves the block as NotRetriable."""
     consumer = AIOKafkaConsumer(
         **connection(settings), auto_offset_reset="earliest", max_partition_fetch_bytes=4 << 20
     )
     try:
-        await consumer.start()
-        yield consumer
+        with sorted_errors("Read", topic or f"the topics of {settings.name!r}"):
+            await consumer.start()
+            yield consumer
     finally:
         await close(consumer)
 
@@ -114,7 +163,7 @@ async def read_to_end(
 ) -> AsyncIterator[Record]:
     """Yield what a partition holds from `start` on. It must not be written in transactions."""
     place = TopicPartition(topic, partition)
-    async with reader(settings) as consumer:
+    async with reader(settings, topic) as consumer:
         consumer.assign([place])
         consumer.seek(place, start)
         end = (await consumer.end_offsets([place]))[place]
