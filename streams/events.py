@@ -4,6 +4,8 @@ import json
 import re
 from base64 import b64encode
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain
 from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 import msgspec
@@ -16,7 +18,9 @@ from evenhand.bandits.features import MAX_DEPTH
 
 MAX_EVENT_BYTES = 256 * 1024
 NO_META = Raw()
-_SAFE_DEPTH = 200  # for fields that are echoed unread: deeper ones could overflow the encoder
+# The decoder's own guard trips at a depth that depends on its caller's stack. This limit is far
+# below that, so every reader agrees on what is valid, and a decision can always be read again.
+_MAX_EVENT_DEPTH = 200
 
 # The decoders below turn an integer into its text.
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
@@ -133,7 +137,7 @@ decode_decision = msgspec.json.Decoder(DecisionEvent).decode
 def decode_context(value: bytes) -> Context:
     """Check all but the features and the arms, which are the learner's to judge."""
     context = _decode(_CONTEXT, value)
-    if len(context.meta) > 2 * MAX_DEPTH and _is_deeper(bytes(context.meta), MAX_DEPTH):
+    if len(context.meta) > 2 * MAX_DEPTH and not _nests_within(bytes(context.meta), MAX_DEPTH):
         raise InvalidInput(f"meta is nested more than {MAX_DEPTH} deep", "meta")
     return context
 
@@ -151,6 +155,8 @@ def decode_feedback(value: bytes) -> Feedback:
         raise InvalidInput("logged is missing", "logged")
     elif kind in ("reward", "logged") and (feedback.reward is None) is (feedback.rewards is None):
         raise InvalidInput("give either reward, or rewards by arm", "reward")
+    if logged := feedback.logged:  # the features are packed once for each policy
+        logged.policies = list(dict.fromkeys(logged.policies))
     return feedback
 
 
@@ -168,11 +174,11 @@ def _decode(decoder: msgspec.json.Decoder[_Event], value: bytes) -> _Event:
     if len(value) > MAX_EVENT_BYTES:
         raise InvalidInput(f"the event has {len(value):,} bytes; the limit is 256 KiB", "size")
     try:
-        if len(value) > 2 * _SAFE_DEPTH and _is_deeper(value, _SAFE_DEPTH):
-            raise RecursionError
         if not value.isascii():
             value.decode()  # the decoder does not look inside what it skips
         event = decoder.decode(value)
+        if len(value) > 2 * _MAX_EVENT_DEPTH and not _nests_within(value, _MAX_EVENT_DEPTH):
+            raise RecursionError
     except (ValueError, RecursionError) as error:
         raise _explain(error, value) from None
     if type(event.id) is int:
@@ -196,19 +202,32 @@ def _explain(error: Exception, value: bytes) -> InvalidInput:
 
 def _non_finite_field(value: bytes) -> str:
     """Python's own encoder writes NaN, so this mistake is common enough to be named."""
-    try:
-        fields = json.loads(value, parse_constant=lambda _: "\0").items()
-        return next(str(k) for k, v in fields if k in _FIELDS and '"\\u0000"' in json.dumps(v))
-    except (ValueError, AttributeError, RecursionError, StopIteration):
-        return ""
+    if b"NaN" in value or b"Infinity" in value:
+        with suppress(ValueError, AttributeError, RecursionError):
+            for name, field in json.loads(value, parse_int=len, parse_float=len).items():
+                try:
+                    if name in _FIELDS:
+                        json.dumps(field, allow_nan=False, check_circular=False)
+                except ValueError:
+                    return str(name)
+    return ""
 
 
-def _is_deeper(text: bytes, limit: int) -> bool:
+# Reads objects as lists of their values, so that a repeated key hides nothing, and converts no
+# number, since one that is only echoed may be of any size.
+_as_lists = json.JSONDecoder(
+    object_pairs_hook=lambda pairs: pairs and [value for _, value in pairs],
+    parse_int=len,
+    parse_float=len,
+    strict=False,
+).decode
+
+
+def _nests_within(text: bytes, limit: int) -> bool:
+    """Say whether valid JSON is nested at most `limit` deep."""
     if text.count(b"{") + text.count(b"[") <= limit:
-        return False
-    depth = 0
-    for token in re.finditer(rb'"(?:[^"\\]|\\.)*+"|([\[{])|([\]}])', text):
-        depth += bool(token[1]) - bool(token[2])
-        if depth > limit:
-            return True
-    return False
+        return True
+    level = [[_as_lists(text.decode())]]
+    for _ in range(limit + 1):
+        level = [value for value in chain.from_iterable(level) if type(value) is list]
+    return not level
