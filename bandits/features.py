@@ -22,7 +22,12 @@ _pack_cell = Struct("<Id").pack
 _INTERCEPT = _pack_cell(0, 1.0)
 
 _LONGEST_NAME = 200
+_KEPT = _LONGEST_NAME - 17  # of a longer name, before the hash of it all
+_LONGEST_PREFIX = 400  # up to here, hashing each name afresh is the quicker way
 _CELLS_REMEMBERED = 4096
+# Built once, with the plain types first: these checks are most of the cost of flattening.
+_NUMBERS, _LISTS, _MAPPINGS = (int, float), (list, tuple), (dict, Mapping)
+_NAMED, _NUMPY = (str, *_MAPPINGS), (np.generic, np.ndarray)
 # Python's stand-in for a byte that did not decode. Once in the state, it could never be stored.
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -55,50 +60,96 @@ def flatten(features: Mapping[str, Any], rules: FeatureRules) -> dict[str, float
     return flat
 
 
+class _LongName:
+    """The start of a long name, and its running hash. Extending it does not read it again.
+
+    Otherwise a long key over a long list would cost the product of their lengths.
+    """
+
+    __slots__ = ("hash", "start")
+
+    def __init__(self, start: str, hash: xxhash.xxh3_64 | None) -> None:
+        self.start = start
+        self.hash = hash  # None if the name is not valid Unicode
+
+    def __add__(self, suffix: str) -> "_LongName":
+        if self.hash is None:
+            return self
+        hash = self.hash.copy()
+        try:
+            hash.update(suffix.encode())
+        except UnicodeEncodeError:
+            return _LongName(self.start, None)
+        return _LongName(self.start, hash)
+
+
 def _flatten(
-    name: str, value: Any, depth: int, rules: FeatureRules, flat: dict[str, float]
+    name: str | _LongName, value: Any, depth: int, rules: FeatureRules, flat: dict[str, float]
 ) -> None:
     if value is None or name in rules.ignore:
         return
     if isinstance(value, str):
-        flat[_column_name(f"{name}={value}")] = 1.0
-    elif isinstance(value, int | float):
+        flat[_column_name(name + f"={value}")] = 1.0
+    elif isinstance(value, _NUMBERS):
         if name in rules.log and -math.inf < value < math.inf:
             # Another name, so that what was learned on the raw scale is not applied to this one.
             name, value = f"log({name})", math.log(1 + abs(value)) * (1 if value > 0 else -1)
         if not -MAX_VALUE <= value <= MAX_VALUE:
-            raise _out_of_range(name, value)
+            raise _out_of_range(_column_name(name), value)
         if value:
             flat[_column_name(name)] = float(value)
-    elif isinstance(value, np.generic | np.ndarray):
-        _flatten(name, value.tolist(), depth, rules, flat)
+    elif isinstance(value, _NUMPY):
+        plain = float(value) if isinstance(value, np.floating) else value.tolist()
+        _flatten(name, plain, depth, rules, flat)
     elif depth >= MAX_DEPTH:
         raise InvalidInput(f"features are nested more than {MAX_DEPTH} deep", "features")
-    elif isinstance(value, Mapping):
-        for key, inner in value.items():
-            _flatten(f"{name}.{key}" if depth else str(key), inner, depth + 1, rules, flat)
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, _LISTS):
+        name = _as_prefix(name, rules)
         for place, item in enumerate(value):
-            in_vector = not isinstance(item, str | Mapping)
-            _flatten(f"{name}[{place}]" if in_vector else name, item, depth + 1, rules, flat)
+            in_vector = type(item) in _NUMBERS or not isinstance(item, _NAMED)
+            _flatten(name + f"[{place}]" if in_vector else name, item, depth + 1, rules, flat)
+    elif isinstance(value, _MAPPINGS):
+        name = _as_prefix(name, rules)
+        for key, inner in value.items():
+            _flatten(name + f".{key}" if depth else str(key), inner, depth + 1, rules, flat)
     else:
-        raise InvalidInput(f"feature {name!r} is a {type(value).__name__}, not JSON", "features")
+        problem = f"feature {_column_name(name)!r} is a {type(value).__name__}, not JSON"
+        raise InvalidInput(problem, "features")
+
+
+def _as_prefix(name: str | _LongName, rules: FeatureRules) -> str | _LongName:
+    """Make a name cheap to extend, unless a rule may have to be compared with the result."""
+    if not isinstance(name, str) or len(name) <= _LONGEST_PREFIX:
+        return name
+    is_ruled = any(rule.startswith(name) for rule in (*rules.ignore, *rules.log))
+    return name if is_ruled else _LongName(name[:_KEPT], xxhash.xxh3_64()) + name
 
 
 def _out_of_range(name: str, value: float) -> InvalidInput:
-    problem = f"feature {_column_name(name)!r} is {str(value)[:30]}, not a number within ±1e6"
+    shown = "huge" if isinstance(value, int) and abs(value) >= 1e30 else value
+    problem = f"feature {name!r} is {shown}, not a number within ±1e6"
     if value != value:
         return InvalidInput(f"{problem}; a missing value is null (None)", "features")
     remedy = "rescale it, or in a worker's settings list it under `ignore` or `log` in [features]"
     return InvalidInput(f"{problem}; {remedy}", "features")
 
 
-def _column_name(name: str) -> str:
-    if not name.isascii() and SURROGATE.search(name):
-        raise InvalidInput(f"feature {name!r:.60} is not valid Unicode", "features")
-    if len(name) <= _LONGEST_NAME:
-        return name
-    return f"{name[: _LONGEST_NAME - 17]}#{xxhash.xxh3_64_hexdigest(name.encode())}"
+def _column_name(name: str | _LongName) -> str:
+    if isinstance(name, str):
+        try:
+            data = name.encode()
+        except UnicodeEncodeError:
+            raise _not_unicode(name) from None
+        if len(name) <= _LONGEST_NAME:
+            return name
+        return f"{name[:_KEPT]}#{xxhash.xxh3_64_hexdigest(data)}"
+    if name.hash is None:
+        raise _not_unicode(name.start)
+    return f"{name.start}#{name.hash.hexdigest()}"
+
+
+def _not_unicode(name: str) -> InvalidInput:
+    return InvalidInput(f"feature {name!r:.60} is not valid Unicode", "features")
 
 
 class Columns:
@@ -131,7 +182,9 @@ class Columns:
             column = index.get(name)
             if column is None:
                 column = 1 + self.limit + xxhash.xxh3_64_intdigest(name.encode()) % self._hashed
-                value = max(-MAX_VALUE, min(MAX_VALUE, placed.get(column, 0.0) + value))
+                value += placed.get(column, 0.0)
+                if not -MAX_VALUE <= value <= MAX_VALUE:
+                    value = math.copysign(MAX_VALUE, value)
                 self.hashed_values += 1
             placed[column] = value
         return placed
@@ -169,7 +222,8 @@ class _Remembered(dict[tuple[str, Any], bytes]):
         columns = self._encoder._columns
         hashed_before = columns.hashed_values
         cells = self._encoder._pack(dict([feature]))
-        if columns.hashed_values == hashed_before and len(str(feature[1])) <= _LONGEST_NAME:
+        is_short = len(f"{feature[0]}{feature[1]}") <= 2 * _LONGEST_NAME
+        if is_short and columns.hashed_values == hashed_before:
             if len(self) >= _CELLS_REMEMBERED:
                 self.clear()
             self[feature] = cells

@@ -41,7 +41,8 @@ def rewards_by_slot(reward: Reward, arms: Sequence[str], default: float) -> tupl
         if reward == default:
             return (default,) * len(arms)
         raise InvalidInput('a list takes its rewards by arm, as "rewards": {"arm": 1}', "reward")
+    shown = set(arms)
     for arm in reward:
-        if arm not in arms:
+        if arm not in shown:
             raise InvalidInput(f"rewards names {arm!r:.60}, which was not shown", "reward")
     return tuple(reward.get(arm, default) for arm in arms)
