@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import numba
 import xxhash
 from numba.core import types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, overload_method, register_jitable
 from numba.np.arrayobj import populate_array
 
@@ -98,6 +99,7 @@ def _dispatch(name: str, count: int) -> None:
 
 
 @cache
+@global_compiler_lock  # type: ignore[untyped-decorator]  # CACHE_DIR is shared by all threads
 def _compile(function: Any, argument_types: tuple[Any, ...]) -> Any:
     # numba notices edits to the kernel's own file only. Naming the folder after all the code
     # that goes into it makes a stale kernel impossible.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from threading import RLock
 from typing import Any, Self
 
 import msgspec
@@ -27,7 +28,9 @@ Eligible = Sequence[Id | Mapping[str, Any]]
 
 
 class Recommender:
-    """A contextual bandit that chooses arms and learns from their rewards. Not thread-safe.
+    """A contextual bandit that chooses arms and learns from their rewards.
+
+    Threads may share one. Their calls take effect one at a time.
 
     Parameters
     ----------
@@ -75,6 +78,8 @@ class Recommender:
             max_columns=_plain(max_columns),
             model_memory=_plain(model_memory),
         )
+        self._lock = RLock()  # guards all the state; a log's generator may call back in
+        self._save_lock = RLock()  # keeps saves in order, while the disk holds up no decision
         self._learner = Learner(Catalogue(options.max_columns), model_memory=options.model_memory)
         self._model = self._learner.add_model(parse_spec(options.policy))
         self._label = self._model.spec.label
@@ -97,62 +102,71 @@ class Recommender:
     ) -> Decision:
         """Choose `slots` arms. Repeating the id of an open decision returns that decision."""
         user = None if user is None else as_id(user, "user")
-        id = self._new_id() if id is None else as_id(id, "id")
-        key, join = id.encode(), self._join
-        if key in join.rounds:
-            return self._repeat(id, user)
-        slots = _plain(slots)
-        x, arms = self._prepare(features, _plain(eligible), slots)
-        self._decisions = now = self._decisions + 1
-        join.expire(now)
-        if join.settled:
-            self._partition.learn()
-        round_ = Round(self._label, self._partition.row_of(user), x)
-        propensities = self._partition.choose_one(round_, slots, arms)
-        join.open([key], [round_], now)
-        return Decision(id, user, self._label, [*round_.arms], [*propensities])
+        with self._lock:
+            id = self._new_id() if id is None else as_id(id, "id")
+            key, join = id.encode(), self._join
+            if key in join.rounds:
+                return self._repeat(id, user)
+            slots = _plain(slots)
+            x, arms = self._prepare(features, _plain(eligible), slots)
+            self._decisions = now = self._decisions + 1
+            join.expire(now)
+            if join.settled:
+                self._partition.learn()
+            round_ = Round(self._label, self._partition.row_of(user), x)
+            propensities = self._partition.choose_one(round_, slots, arms)
+            join.open([key], [round_], now)
+            return Decision(id, user, self._label, [*round_.arms], [*propensities])
 
     def reward(self, id: Id, reward: float | dict[str, float]) -> bool:
         """Learn what a decision earned; for a list, by arm. False if it had already settled."""
-        key, join = as_id(id, "id").encode(), self._join
-        if key not in join.rounds:
-            raise InvalidInput(f"no recent decision has the id {id!r}", "id")
-        scaled = scale_reward(reward, *self._options.reward_range)
-        join.signal(key, Signal("reward", self._decisions, scaled))
-        if join.misfits:
-            raise join.misfits.pop()[1]
-        if not join.settled:
-            return False
-        self._partition.learn()
-        return True
+        key = as_id(id, "id").encode()
+        with self._lock:
+            join = self._join
+            if key not in join.rounds:
+                raise InvalidInput(f"no recent decision has the id {id!r}", "id")
+            scaled = scale_reward(reward, *self._options.reward_range)
+            join.signal(key, Signal("reward", self._decisions, scaled))
+            if join.misfits:
+                raise join.misfits.pop()[1]
+            if not join.settled:
+                return False
+            self._partition.learn()
+            return True
 
     def scores(self, user: Id | None = None, features: Features | None = None) -> dict[str, float]:
         """Return each offered arm's index, of which the highest is chosen. Changes nothing."""
-        offered, names = self._model.offered, self._learner.catalogue.arms
-        x = self._learner.encode_known({} if features is None else features)
-        row = NO_USER if user is None else self._partition.users.get(as_id(user, "user"), NO_USER)
-        if not len(offered):
-            return {}
-        indices, _ = self._part.consider(x, row, offered)
-        return {names[arm]: index for arm, index in zip(offered, indices.tolist(), strict=True)}
+        user = None if user is None else as_id(user, "user")
+        with self._lock:
+            offered, names = self._model.offered, self._learner.catalogue.arms
+            x = self._learner.encode_known({} if features is None else features)
+            row = NO_USER if user is None else self._partition.users.get(user, NO_USER)
+            if not len(offered):
+                return {}
+            indices, _ = self._part.consider(x, row, offered)
+            return {names[arm]: index for arm, index in zip(offered, indices.tolist(), strict=True)}
 
     def summary(self) -> dict[str, Any]:
         """Return the measures of the settled rounds, as `--json` gives them for a policy."""
-        return measure([self._part.counts(Unserved())], self._learner.catalogue.offered()).summary()
+        with self._lock:
+            counts = self._part.counts(Unserved())
+            return measure([counts], self._learner.catalogue.offered()).summary()
 
     def add_arms(self, arms: Arms) -> None:
         """Offer new arms, bring back retired ones, or give arms new features."""
         change = offering(arms)
-        self._learner.check_room(change)
-        self._learner.apply([change])
+        with self._lock:
+            self._learner.check_room(change)
+            self._learner.apply([change])
 
     def retire_arms(self, arms: Iterable[Id]) -> None:
         """Stop offering these arms. What was learned about them is kept."""
         change = Change(retire=offering(arms).offer)
-        for arm in change.retire:
-            if arm not in self._learner.catalogue.index:
-                raise unknown("arm", arm, self._learner.catalogue.arms, "arms")
-        self._learner.apply([change])
+        with self._lock:
+            for arm in change.retire:
+                if arm not in self._learner.catalogue.index:
+                    raise unknown("arm", arm, self._learner.catalogue.arms, "arms")
+            self._learner.apply([change])
 
     def warm_start(self, log: Iterable[Mapping[str, Any]]) -> int:
         """Learn from logged rounds, such as those of `evenhand.read_log`, and return how many.
@@ -163,26 +177,17 @@ class Recommender:
         """
         if isinstance(log, str) or not isinstance(log, Iterable):
             raise InvalidInput(f"warm_start takes rounds, as from read_log(path), got {log!r:.60}")
-        trial, retired = self._from_saved(self._saved()), self._learner.catalogue.retired
-        trial.add_arms(retired)  # a log may show them
-        rounds = []
-        for number, row in enumerate(log, 1):
-            try:
-                rounds.append(trial._logged_round(row))
-            except InvalidInput as error:
-                raise InvalidInput(f"row {number} of the log: {error}", error.field) from None
-        digest = xxhash.xxh3_64_hexdigest(msgspec.msgpack.encode(rounds))
-        if rounds and digest in self._logs:
-            raise InvalidInput("this log has been learned already")
-        trial.retire_arms(retired)
-        trial._partition.teach(rounds)
-        trial._logs.append(digest)
-        vars(self).update(vars(trial))
-        return len(rounds)
+        with self._lock:
+            trial = self._from_saved(self._saved())
+            count = trial._teach(log)
+            # Other threads may be waiting on our locks, so those stay.
+            vars(self).update(vars(trial), _lock=self._lock, _save_lock=self._save_lock)
+        return count
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, open decisions included. The file is replaced whole or not at all."""
-        write_saved(path, self._saved())
+        with self._save_lock:
+            write_saved(path, self._saved())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -190,7 +195,8 @@ class Recommender:
         return cls._from_saved(read_saved(path))
 
     def _saved(self) -> Saved:
-        return Saved.of(self._options, self._partition, self._decisions, self._logs)
+        with self._lock:
+            return Saved.of(self._options, self._partition, self._decisions, self._logs)
 
     @classmethod
     def _from_saved(cls, saved: Saved) -> Self:
@@ -220,6 +226,24 @@ class Recommender:
                 return self._learner.prepare(self._model, features, eligible, slots)
             except Unlisted as unlisted:
                 self._learner.apply([unlisted.change])
+
+    def _teach(self, log: Iterable[Any]) -> int:
+        """Learn a log. One that is refused leaves this half changed, so call it on a copy."""
+        retired = self._learner.catalogue.retired
+        self.add_arms(retired)  # a log may show them
+        rounds = []
+        for number, row in enumerate(log, 1):
+            try:
+                rounds.append(self._logged_round(row))
+            except InvalidInput as error:
+                raise InvalidInput(f"row {number} of the log: {error}", error.field) from None
+        digest = xxhash.xxh3_64_hexdigest(msgspec.msgpack.encode(rounds))
+        if rounds and digest in self._logs:
+            raise InvalidInput("this log has been learned already")
+        self.retire_arms(retired)
+        self._partition.teach(rounds)
+        self._logs.append(digest)
+        return len(rounds)
 
     def _logged_round(self, row: Any) -> Round:
         if not isinstance(row, Mapping) or not isinstance(_plain(row.get("arms")), list | tuple):

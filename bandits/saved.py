@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -78,7 +79,7 @@ class Saved(msgspec.Struct):
 
 def write_saved(path: str | os.PathLike[str], saved: Saved) -> None:
     body = zstandard.ZstdCompressor(write_checksum=True).compress(msgspec.msgpack.encode(saved))
-    unfinished = Path(f"{os.fspath(path)}.{os.getpid()}.tmp")
+    unfinished = Path(f"{os.fspath(path)}.{os.getpid()}.{threading.get_ident()}.tmp")
     try:
         with unfinished.open("wb") as file:
             file.write(_MAGIC + _FORMAT + b"\n" + body)
