@@ -15,11 +15,10 @@ from typing import Any
 
 from kafka.admin import ConfigResource, ConfigResourceType
 
+from benchmarks.system import System, eventually
 from evenhand.streams import cluster
 from evenhand.streams.broker import Broker, free_port
 from evenhand.streams.events import Effective
-from tests.support import eventually
-from tests.system import System
 
 FAULTS = ("kill", "freeze", "join", "kill_oracle", "terminate", "kill_broker")
 DATASET, PARTITIONS = "control-truncated", 4

@@ -14,14 +14,12 @@ import multiprocessing
 import os
 import random
 import secrets
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -29,6 +27,7 @@ import numpy as np
 import psutil
 from aiohttp import web
 
+from benchmarks.system import System, cpu_seconds
 from evenhand.streams.broker import Broker, free_port
 
 ARMS = [f"item-{number}" for number in range(5000)]
@@ -49,31 +48,8 @@ def serve_echo(port: int) -> None:
     web.run_app(app, host="127.0.0.1", port=port, print=None, loop=new_event_loop())
 
 
-@contextmanager
-def role(command: str, port: int, folder: str, env: dict[str, str]) -> Iterator[int]:
-    arguments = [sys.executable, "-m", "evenhand", "--child", command, "--port", str(port)]
-    with subprocess.Popen(arguments, stdin=subprocess.PIPE, cwd=folder, env=env) as process:
-        try:
-            yield process.pid
-        finally:
-            process.kill()
-
-
-async def wait_until_ready(session: aiohttp.ClientSession, port: int) -> None:
-    async with asyncio.timeout(600):
-        while True:
-            with suppress(aiohttp.ClientError):
-                async with session.get(f"http://127.0.0.1:{port}/readyz", raise_for_status=True):
-                    return
-            await asyncio.sleep(0.5)
-
-
-def cpu_seconds(pids: list[int]) -> np.ndarray:
-    return np.array([sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids])
-
-
 async def load(
-    session: aiohttp.ClientSession, port: int, pids: list[int], rate: int, count: int
+    session: aiohttp.ClientSession, port: int, processes: list[Any], rate: int, count: int
 ) -> str:
     """Send `count` contexts, and return the cells of a row."""
     draws, run, url = random.Random(0), secrets.token_hex(4), f"http://127.0.0.1:{port}/v1"
@@ -100,13 +76,13 @@ async def load(
         if number % 10 == 0:
             await post("reward", {"id": id, "reward": 1})
 
-    cpu, start = cpu_seconds(pids), time.perf_counter()
+    cpu, start = [*map(cpu_seconds, processes)], time.perf_counter()
     async with asyncio.TaskGroup() as visits:
         for number in range(count):
             due = start + number / rate
             await asyncio.sleep(due - time.perf_counter())
             visits.create_task(visit(number, due))
-    seconds, cpu = time.perf_counter() - start, cpu_seconds(pids) - cpu
+    seconds, cpu = time.perf_counter() - start, np.subtract([*map(cpu_seconds, processes)], cpu)
     cells = [
         f"{answers['decision'] / seconds:,.0f}",
         *(f"{1000 * each:,.1f}" for each in np.percentile(latencies, [50, 90, 99, 100])),
@@ -118,26 +94,25 @@ async def load(
 
 
 async def measure(
-    servers: dict[str, tuple[int, list[int]]],
+    servers: dict[str, tuple[int, list[Any]]],
     outages: dict[str, Callable[[], None]],
-    worker_port: int,
     rates: list[int],
     seconds: int,
 ) -> None:
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=1000)) as session:
-        await wait_until_ready(session, worker_port)
-        for port, pids in servers.values():
-            await wait_until_ready(session, port)
-            await load(session, port, pids, 50, 150)  # the first contexts add the feature columns
+        for port, processes in servers.values():
+            await load(
+                session, port, processes, 50, 150
+            )  # these add the feature columns
         print(HEADER)
         for rate in rates:
-            for name, (port, pids) in servers.items():
-                cells = await load(session, port, pids, rate, rate * seconds)
+            for name, (port, processes) in servers.items():
+                cells = await load(session, port, processes, rate, rate * seconds)
                 print(f"| {rate:,} | {name} | {cells} |", flush=True)
-        (port, pids), rate = servers["gateway"], rates[0]
+        (port, processes), rate = servers["gateway"], rates[0]
         for name, cause in outages.items():
             cause()
-            cells = await load(session, port, pids[:1], rate, rate * seconds)
+            cells = await load(session, port, processes[:1], rate, rate * seconds)
             print(f"| {rate:,} | gateway, {name} | {cells} |", flush=True)
     print(f"\nLoad average {psutil.getloadavg()[0]:.1f} on {os.cpu_count()} cores.")
 
@@ -148,28 +123,22 @@ def main() -> None:
     parser.add_argument("--rate", type=int, action="append", help="contexts a second; repeatable")
     parser.add_argument("--seconds", type=int, default=10)
     options = parser.parse_args()
-    echo_port, worker_port, gateway_port = (free_port() for _ in range(3))
+    echo_port = free_port()
     echo = multiprocessing.Process(target=serve_echo, args=[echo_port], daemon=True)
     echo.start()
-    assert echo.pid is not None
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        kafka = stack.enter_context(Broker(Path(folder, "kafka"), free_port(), durable=False))
-        env = os.environ | {
-            "EVENHAND_BROKER": kafka.address,
-            "EVENHAND_NAME": f"benchmark-{secrets.token_hex(4)}",
-            "EVENHAND_POLICY": options.policy,
-            "EVENHAND_ARMS": " ".join(ARMS),
-            "EVENHAND_PATIENCE": "120",
-            "EVENHAND_API_KEY": "",
-            "EVENHAND_HOST": "127.0.0.1",
-        }
-        worker = stack.enter_context(role("worker", worker_port, folder, env))
-        gateway = stack.enter_context(role("gateway", gateway_port, folder, env))
-        servers = {"echo": (echo_port, [echo.pid]), "gateway": (gateway_port, [gateway, worker])}
-        outages = {"no worker": psutil.Process(worker).kill, "no Kafka": kafka.stop}
-        rates = options.rate or [100, 1000]
-        asyncio.run(measure(servers, outages, worker_port, rates, options.seconds))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Broker(Path(folder, "kafka"), free_port(), durable=False) as kafka,
+        System(kafka.address, Path(folder)) as system,
+    ):
+        system.set(policy=options.policy, arms=" ".join(ARMS), snapshot_interval=1)
+        system.set(api_key="", host="127.0.0.1")
+        worker, gateway = system.start("worker"), system.start("gateway")
+        worker.ready()
+        gateway.ready()
+        servers = {"echo": (echo_port, [echo]), "gateway": (gateway.port, [gateway, worker])}
+        outages = {"no worker": worker.kill, "no Kafka": kafka.stop}
+        asyncio.run(measure(servers, outages, options.rate or [100, 1000], options.seconds))
 
 
 if __name__ == "__main__":

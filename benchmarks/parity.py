@@ -4,10 +4,10 @@ import argparse
 from statistics import mean
 
 from benchmarks.speed import kafka
+from benchmarks.system import eventually
 from evenhand.experiments.simulation import simulate
 from evenhand.replay.datasets import load_dataset
 from evenhand.replay.experiment import Experiment
-from tests.support import eventually
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("policies", nargs="+")

@@ -16,14 +16,13 @@ import psutil
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from benchmarks.forwarders import READY, SESSION_SECONDS
+from benchmarks.system import System, cpu_seconds, eventually
 from evenhand.replay.datasets import Dataset
 from evenhand.replay.experiment import Experiment
 from evenhand.replay.producer import ReplayProducer, TrafficConfig
 from evenhand.streams import cluster, wire
 from evenhand.streams.events import encode, partition_of
 from evenhand.streams.topics import ensure_topics
-from tests.support import eventually
-from tests.system import System
 
 Event = dict[str, Any]
 _IDS = count()
@@ -62,10 +61,6 @@ def fill(system: System, kind: str, events: Iterable[Event], partitions: int) ->
                 await asyncio.gather(*(writer.write(topic, *each) for each in enumerate(batches)))
 
     asyncio.run(write(iter(events)))
-
-
-def cpu_seconds(process: subprocess.Popen[Any]) -> float:
-    return float(sum(psutil.Process(process.pid).cpu_times()[:2]))
 
 
 def resident_mib(process: subprocess.Popen[Any]) -> float:

@@ -12,11 +12,11 @@ import numpy as np
 from benchmarks import pipeline
 from benchmarks.pipeline import Event
 from benchmarks.speed import NewSystem, kafka
+from benchmarks.system import cpu_seconds, eventually
 from evenhand.agents.shard import round_key
 from evenhand.bandits.join import Join, Signal, Terms
 from evenhand.bandits.round import Round
 from evenhand.streams import cluster
-from tests.support import eventually
 
 BASE = {"arms": 18, "features": 12, "users": 10_000, "partitions": 4}
 
@@ -71,9 +71,9 @@ def shares(new_system: NewSystem, seconds: int = 10) -> None:
             eventually(lambda: all(worker.is_ready() for worker in workers))
             time.sleep(3)
             before = cluster.bounds(reader, system.topics.shares)
-            cpu = sum(map(pipeline.cpu_seconds, workers))
+            cpu = sum(map(cpu_seconds, workers))
             time.sleep(seconds)
-            cores = (sum(map(pipeline.cpu_seconds, workers)) - cpu) / seconds
+            cores = (sum(map(cpu_seconds, workers)) - cpu) / seconds
             after = cluster.bounds(reader, system.topics.shares)
             written = {place: range(before[place].stop, span.stop) for place, span in after.items()}
             size = sum(len(record.value or b"") for record in cluster.read(reader, written))

@@ -10,9 +10,9 @@ from statistics import median
 from typing import Any
 
 from benchmarks import in_process, pipeline
+from benchmarks.system import System
 from evenhand.replay.datasets import Dataset, load_dataset
 from evenhand.streams.broker import Broker, free_port
-from tests.system import System
 
 NewSystem = Callable[[], System]
 

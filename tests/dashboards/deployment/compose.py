@@ -3,23 +3,35 @@
 import json
 import os
 import subprocess
+from functools import cache
 from pathlib import Path
 from shutil import which
 
 from tests.support import need
 
 ROOT = Path(__file__).parents[3]
+_BARE_ENVIRONMENT = {name: os.environ.get(name, "") for name in ("PATH", "HOME")}
+
+
+@cache
+def _compose():
+    """Return the command that runs Compose 2 or later. A `docker` client may lack the plugin."""
+    for command in (["docker-compose"], ["docker", "compose"]):
+        if which(command[0]):
+            asked = [*command, "version", "--short"]
+            done = subprocess.run(asked, env=_BARE_ENVIRONMENT, capture_output=True, text=True)
+            if done.returncode == 0 and not done.stdout.startswith("1."):
+                return command
+    return None
 
 
 def services(*targets, **variables):
     """Return the services that `VARIABLES docker compose up TARGETS` would run."""
-    found = which("docker-compose") or which("docker")
-    compose = [need(found, "Docker Compose is not installed")]
-    compose += ["compose"] * (Path(found).stem == "docker")
+    compose = need(_compose(), "neither `docker compose` nor `docker-compose` runs here")
     result = subprocess.run(
         [*compose, "--env-file", os.devnull, "config", "--format", "json", *targets],
         cwd=ROOT,
-        env={name: os.environ.get(name, "") for name in ("PATH", "HOME")} | variables,
+        env=_BARE_ENVIRONMENT | variables,
         capture_output=True,
         text=True,
     )
