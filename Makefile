@@ -1,14 +1,19 @@
 # Each target does its own set-up: all it needs is Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint bench faults clean
+.PHONY: demo test check lint bench faults clean
 
 demo: .venv/.has-core
 	$(BIN)/evenhand demo $(ARGS)
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# All but the tests that need a broker, a browser or Prometheus.
+check: lint
+	$(PYTEST) -m 'not servers' $(ARGS)
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

@@ -101,9 +101,7 @@ async def measure(
 ) -> None:
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=1000)) as session:
         for port, processes in servers.values():
-            await load(
-                session, port, processes, 50, 150
-            )  # these add the feature columns
+            await load(session, port, processes, 50, 150)  # these add the feature columns
         print(HEADER)
         for rate in rates:
             for name, (port, processes) in servers.items():

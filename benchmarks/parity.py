@@ -3,8 +3,7 @@
 import argparse
 from statistics import mean
 
-from benchmarks.speed import kafka
-from benchmarks.system import eventually
+from benchmarks.system import eventually, kafka
 from evenhand.experiments.simulation import simulate
 from evenhand.replay.datasets import load_dataset
 from evenhand.replay.experiment import Experiment

@@ -11,8 +11,7 @@ import numpy as np
 
 from benchmarks import pipeline
 from benchmarks.pipeline import Event
-from benchmarks.speed import NewSystem, kafka
-from benchmarks.system import cpu_seconds, eventually
+from benchmarks.system import NewSystem, cpu_seconds, eventually, kafka
 from evenhand.agents.shard import round_key
 from evenhand.bandits.join import Join, Signal, Terms
 from evenhand.bandits.round import Round

@@ -1,31 +1,13 @@
 """Our speed beside the peers', on RS-ASM. Each pair is measured in turn, several times."""
 
 import argparse
-import os
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from statistics import median
 from typing import Any
 
 from benchmarks import in_process, pipeline
-from benchmarks.system import System
+from benchmarks.system import NewSystem, System, kafka
 from evenhand.replay.datasets import Dataset, load_dataset
-from evenhand.streams.broker import Broker, free_port
-
-NewSystem = Callable[[], System]
-
-
-@contextmanager
-def kafka() -> Iterator[NewSystem]:
-    """Yield a maker of fresh names, on a broker of our own unless TEST_KAFKA names one."""
-    with tempfile.TemporaryDirectory() as folder:
-        if address := os.environ.get("TEST_KAFKA"):
-            yield lambda: System(address, Path(folder))
-            return
-        with Broker(Path(folder), free_port(), durable=False) as broker:
-            yield lambda: System(broker.address, Path(folder))
 
 
 def in_turn(runs: int, *measures: Callable[[], Any]) -> list[tuple[Any, ...]]:

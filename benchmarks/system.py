@@ -5,15 +5,18 @@ import os
 import secrets
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import psutil
 
 from evenhand.streams import cluster
-from evenhand.streams.broker import free_port
+from evenhand.streams.broker import Broker, free_port
 from evenhand.streams.overview import Overview
 from evenhand.streams.settings import Settings
 from evenhand.streams.topics import Topics, ensure_topics
@@ -169,3 +172,17 @@ class System:
             return overview.is_exact() and still_open == open_decisions
 
         return self.covered(timeout, is_at_rest)
+
+
+NewSystem = Callable[[], System]
+
+
+@contextmanager
+def kafka() -> Iterator[NewSystem]:
+    """Yield a maker of fresh names, on a broker of our own unless TEST_KAFKA names one."""
+    with tempfile.TemporaryDirectory() as folder:
+        if address := os.environ.get("TEST_KAFKA"):
+            yield lambda: System(address, Path(folder))
+            return
+        with Broker(Path(folder), free_port(), durable=False) as broker:
+            yield lambda: System(broker.address, Path(folder))

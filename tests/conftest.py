@@ -14,6 +14,7 @@ for variable in [name for name in os.environ if name.startswith("EVENHAND_")]:
         del os.environ[variable]
 
 LONGEST = {"faults", "guide", "package", "demo", "real_loop", "loop", "policies_contract"}
+SERVER_FIXTURES = {"broker", "browser"}
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +32,25 @@ def system(broker, tmp_path):
     """A fresh name. Its roles are killed when the test ends."""
     with System(broker, tmp_path) as system:
         yield system
+
+
+def pytest_itemcollected(item):
+    """Mark the tests that use a server's fixture, directly or through another fixture."""
+    if SERVER_FIXTURES.intersection(item.fixturenames):
+        item.add_marker("servers")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test that starts a broker of its own must say so, or `make check` would slowly grow."""
+
+    def refuse(_):
+        pytest.fail("this test starts a broker, so give it @pytest.mark.servers")
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("servers"):
+            patch.setattr(Broker, "start", refuse)
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):

@@ -11,11 +11,14 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 import evenhand
 
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.servers
 def test_the_demo_runs_from_the_wheel(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")

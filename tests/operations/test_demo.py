@@ -11,6 +11,8 @@ from tests.support import eventually
 
 ENDLESS = ("--rounds", "1000000000", "--rate", "200")
 
+pytestmark = pytest.mark.servers
+
 
 @pytest.fixture
 def scratch(tmp_path):

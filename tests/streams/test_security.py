@@ -17,6 +17,8 @@ from tests.system import System
 
 PASSWORD = "correct-horse"
 
+pytestmark = pytest.mark.servers
+
 
 def write_certificate(folder):
     key, now = rsa.generate_private_key(65537, 2048), datetime.datetime.now(datetime.UTC)

@@ -47,6 +47,7 @@ class Traffic:
         eventually(lambda: seen() >= start + count, timeout=120)
 
 
+@pytest.mark.servers
 def test_every_request_ends_and_only_what_was_shown_is_learned(tmp_path):
     with (
         Broker(tmp_path / "kafka", free_port(), durable=False) as kafka,
