@@ -37,6 +37,7 @@ class Kind(Enum):
     DERIVED = auto()
     LOCAL = auto()
     SCRATCH = auto()
+    REBUILD_FLAGS = auto()
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ def local(*axes: Axis | int, dtype: DTypeLike = np.float64, whole: bool = False)
 def scratch(*axes: Axis | int, dtype: DTypeLike = np.float64) -> Any:
     """Working space, which is not stored."""
     return Array(Kind.SCRATCH, axes, dtype)
+
+
+def rebuild_flags() -> Any:
+    """One flag an arm, which `learn` sets to have that arm rebuilt before the next choice."""
+    return Array(Kind.REBUILD_FLAGS, (ARMS,), np.bool_)
 
 
 def walk(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -55,6 +55,8 @@ class Model:
         self.sizes: dict[Axis, int] = {}
         self.derived: Arrays = {}
         self.sums: dict[int, Arrays] = {}  # by partition
+        self._flag_bytes = bytearray()  # far quicker to search than the array that views it
+        self.rebuild_flags = np.frombuffer(self._flag_bytes, np.bool_)  # by arm, for all positions
         self.offered: Ints = np.zeros(0, np.int64)
         self.version = 0  # counts the times that arrays were replaced, so that parts bind anew
         self._stale: set[int] = set()
@@ -87,6 +89,8 @@ class Model:
         allocate(self.derived, self.of_kind(Kind.DERIVED), self.sizes)
         for sums in self.sums.values():
             allocate(sums, self.of_kind(Kind.SUMMED), self.sizes)
+        self._flag_bytes = bytearray(self.sizes[ARMS])
+        self.rebuild_flags = np.frombuffer(self._flag_bytes, np.bool_)
         self.offered = np.flatnonzero(list(catalogue.offered().values()))
         self.version += 1
         self.refresh()
@@ -117,9 +121,17 @@ class Model:
 
     def refresh(self) -> None:
         """Rebuild the arms whose sums were replaced, which also clears their rounding drift."""
-        if not self._stale:
-            return
-        arms, self._stale = np.array(sorted(self._stale), np.int64), set()
+        if self._stale:
+            arms, self._stale = np.array(sorted(self._stale), np.int64), set()
+            self._rebuild_arms(arms)
+
+    def rebuild_flagged(self) -> None:
+        """Rebuild the arms that the policy flagged. Call this after any kernel that learns."""
+        if 1 in self._flag_bytes:
+            self._rebuild_arms(np.flatnonzero(self.rebuild_flags))
+            self.rebuild_flags[:] = False
+
+    def _rebuild_arms(self, arms: Ints) -> None:
         one_arm, no_arm = (self.nbytes(self.sizes | {ARMS: count}) for count in (1, 0))
         arm_bytes = (one_arm - no_arm) // (self.partitions * self.positions)
         step = max(1, _REBUILD_BYTES // max(1, arm_bytes))

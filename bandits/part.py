@@ -123,6 +123,7 @@ class Part:
         longest = 1 if len(rewards) == 8 * len(rounds) else max(len(r.arms) for r in rounds)
         for seat in self._seats_for(longest):
             self._learn(seat, self._tallies, heads, xs, picks, rewards, period)
+        self.model.rebuild_flagged()
 
     def learn_one(self, round_: Round, period: int) -> None:
         """As `learn`, without the cost of gathering a batch."""
@@ -130,6 +131,7 @@ class Part:
         head = pack_head(round_.user, slots, len(round_.x), 0)
         for seat in self._seats_for(slots):
             self._learn(seat, self._tallies, head, round_.x, round_.picks, rewards, period)
+        self.model.rebuild_flagged()
 
     def consider(self, x: bytes, user: int, eligible: Ints) -> tuple[Floats, Floats]:
         """Return each eligible arm's index and chance at the top of a list. Changes nothing."""
@@ -236,7 +238,9 @@ class Part:
     def _bind(self) -> None:
         model, policy = self.model, self.model.spec.policy
         allocate(self._own, self._layout(Kind.LOCAL, Kind.SCRATCH), model.sizes | self._sizes)
-        arrays, arms = ChainMap(self._own, self._sums, model.derived), model.sizes[ARMS]
+        flags = dict.fromkeys(model.of_kind(Kind.REBUILD_FLAGS), model.rebuild_flags)
+        arrays = ChainMap(self._own, self._sums, model.derived, flags)
+        arms = model.sizes[ARMS]
         space = (np.zeros(arms), np.zeros(arms), np.zeros(arms, np.int64))
         # Given the draw behind a random index, the chance of each arm is known. With `explore`
         # that chance is never 0, which is all that an unbiased estimate from the log needs.

@@ -73,8 +73,10 @@ class Saved(msgspec.Struct):
         partition.load_private(self.private)
         for label, model in partition.learner.models.items():
             model.refresh()
-            for path, block in self.derived[label].items():
-                block.write_into(model.derived[path])
+            # An older file does not say how far its inverses have drifted, so those stay rebuilt.
+            if self.derived[label].keys() == model.derived.keys():
+                for path, block in self.derived[label].items():
+                    block.write_into(model.derived[path])
 
 
 def write_saved(path: str | os.PathLike[str], saved: Saved) -> None:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenhand.bandits.batches import Seat
 from evenhand.bandits.catalogue import Catalogue, offering
@@ -61,9 +62,11 @@ def simulate(dataset: Dataset, policy: str, experiment: Experiment, seed: int = 
         rows = next(blocks)[: rounds + delay - start]
         part.reserve(len(dataset.users), len(rows))
         table = (tuple(part.seats()), part.tallies, environment, contexts, ring)
-        arguments = (*table, rows, start, times, earned)
-        specialise(_run_rounds, *arguments)(*arguments)
-        start += len(rows)
+        run = specialise(_run_rounds, *table, model.rebuild_flags, rows, start, times, earned)
+        while len(rows):
+            played = run(*table, model.rebuild_flags, rows, start, times, earned)
+            model.rebuild_flagged()
+            rows, start = rows[played:], start + played
     measures = measure([part.counts(Unserved())], learner.catalogue.offered())
     return RunResult(measures, times, *np.cumsum(earned, axis=0).T)
 
@@ -90,11 +93,13 @@ def _run_rounds(
     environment: Environment,
     contexts: _PackedContexts,
     ring: _DelayedRounds,
+    rebuild_flags: NDArray[np.bool_],
     rows: Ints,
     start: int,
     times: Ints,
     earned: Floats,
-) -> None:
+) -> int:
+    """Play the rows until they end or an arm needs a rebuild, and return how many were played."""
     offered, rewards, size, point = seats[0].offered, ring.rewards, len(ring.rows), 0
     for now in range(start, start + len(rows)):
         if now < times[-1]:
@@ -118,3 +123,7 @@ def _run_rounds(
             point += 1
         earned[point, 0] += best
         earned[point, 1] += environment.expected(due, row, picks[0].arm)
+        for pick in picks:
+            if rebuild_flags[pick.own]:
+                return now + 1 - start
+    return len(rows)

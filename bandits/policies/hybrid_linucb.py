@@ -7,6 +7,7 @@ all of the paper's statistics follow from each arm's ridge regression M, θ, wit
     A₀ = I + λ·Σ aaᵀ ⊗ (I − λM⁻¹)        β = A₀⁻¹·λ·Σ a ⊗ θ        (sums over the arms)
 
 So nothing more is stored than for `linucb`, partitions add up, and an arm's features can change.
+The drift of A₀⁻¹ is bounded as that of each M⁻¹ is; see `ridge.py`.
 """
 
 import math
@@ -18,7 +19,7 @@ from evenhand.bandits.catalogue import Catalogue
 from evenhand.bandits.layout import ARMS, COLUMNS, TRAITS, Floats, Ints, derived, scratch
 from evenhand.bandits.policies.base import Lesson, Positive, Visit, policy_state
 from evenhand.bandits.policies.linucb import ConfidentPolicy
-from evenhand.bandits.policies.ridge import Ridge
+from evenhand.bandits.policies.ridge import LEAST_EIGENVALUE, MAX_DRIFT, ROUNDOFF, Ridge
 
 
 class HybridLinUCB(ConfidentPolicy, frozen=True, kw_only=True):
@@ -47,6 +48,8 @@ class HybridLinUCB(ConfidentPolicy, frozen=True, kw_only=True):
             played=derived(ARMS),
             shared_inverse=derived(TRAITS, COLUMNS, TRAITS, COLUMNS),
             shared_theta=derived(TRAITS, COLUMNS),
+            shared_diagonal=derived(TRAITS, COLUMNS),
+            shared_drift=derived(TRAITS, COLUMNS),
             shared_gain=scratch(TRAITS, COLUMNS),
         )
 
@@ -61,6 +64,8 @@ class HybridLinUCBState(NamedTuple):
     played: Floats  # 1 for the arms that have a term in A₀
     shared_inverse: Floats  # A₀⁻¹
     shared_theta: Floats  # β
+    shared_diagonal: Floats  # of A₀
+    shared_drift: Floats
     shared_gain: Floats  # A₀⁻¹u
 
     def score(self, visit: Visit, index: Floats) -> None:
@@ -95,9 +100,29 @@ class HybridLinUCBState(NamedTuple):
         return max(0.0, self.ridge.penalty**2 * total)
 
     def learn(self, lesson: Lesson) -> None:
-        arm, x, gain, inverse = lesson.arm, lesson.x, self.shared_gain, self.shared_inverse
+        arm, x = lesson.arm, lesson.x
         variance = self.ridge.solve(arm, x)
-        error = lesson.reward - self.ridge.estimate(arm, x) - self.along_u(arm, self.shared_theta)
+        if self.add_shared_drift(arm, variance) <= MAX_DRIFT:
+            self.update_shared(arm, lesson.reward - self.ridge.estimate(arm, x), variance)
+        else:
+            self.ridge.needs_rebuild[arm] = True  # rebuilding any played arm rebuilds A₀
+        self.ridge.fit(arm, x, lesson.reward, 1.0)
+        self.played[arm] = 1
+
+    def add_shared_drift(self, arm: int, variance: float) -> float:
+        """Count an update of A₀⁻¹, and return the relative error that it would then have."""
+        diagonal, drift, gain, error = self.shared_diagonal, self.shared_drift, self.ridge.gain, 0.0
+        for t in range(len(diagonal)):
+            weight = (self.ridge.penalty * self.traits[arm, t]) ** 2 / (1 + variance)
+            for i in range(len(gain)):
+                diagonal[t, i] += weight * gain[i] ** 2
+                drift[t, i] += abs(self.shared_inverse[t, i, t, i])
+                error += drift[t, i] * diagonal[t, i]
+        return ROUNDOFF * error
+
+    def update_shared(self, arm: int, residual: float, variance: float) -> None:
+        gain, inverse = self.shared_gain, self.shared_inverse
+        error = residual - self.along_u(arm, self.shared_theta)
         traits, columns = gain.shape
         for t in range(traits):
             for i in range(columns):
@@ -111,8 +136,6 @@ class HybridLinUCBState(NamedTuple):
                 for s in range(traits):
                     for j in range(columns):
                         row[s, j] -= factor * gain[s, j]
-        self.ridge.fit(arm, x, lesson.reward, 1.0)
-        self.played[arm] = 1
 
     def rebuild(self, totals: "HybridLinUCBState", arms: Ints, catalogue: Catalogue) -> None:
         for arm in arms:
@@ -127,20 +150,37 @@ class HybridLinUCBState(NamedTuple):
     def _rebuild_shared(self) -> None:
         """Build A₀ and invert it in place, since a copy could exceed the memory declared."""
         from scipy.linalg import lapack  # slow to import, and no other policy needs it
+
+        penalty, size = self.ridge.penalty, self.shared_theta.size
+        traits = self.traits * self.played[:, None]
+        matrix = self.shared_inverse.reshape(size, size)
+        # Large features can swamp the identity and leave A₀ indefinite in floating point. It then
+        # gains the least share of its diagonal's upper bound that makes it safe to update.
+        bound = np.repeat(1 + penalty * (traits**2).sum(axis=0), self.shared_theta.shape[1])
+        for share in (0, *(LEAST_EIGENVALUE * size * 10.0 ** np.arange(15))):
+            self._sum_arm_terms(traits)
+            diagonal = np.abs(matrix.diagonal()) + 1 + share * bound
+            np.fill_diagonal(matrix, diagonal)
+            _, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
+            if not failed:
+                lapack.dpotri(matrix.T, overwrite_c=True)
+                if matrix.diagonal() @ diagonal <= 1 / LEAST_EIGENVALUE:
+                    break
+        for row in range(size):  # LAPACK wrote one triangle
+            matrix[row, row:] = matrix[row:, row]
+        moment = penalty * traits.T @ self.ridge.theta
+        self.shared_theta[:] = (matrix @ moment.ravel()).reshape(moment.shape)
+        self.shared_diagonal[:] = diagonal.reshape(moment.shape)
+        self.shared_drift[:] = 0
+
+    def _sum_arm_terms(self, traits: Floats) -> None:
+        """Put A₀ − I in `shared_inverse`."""
         from scipy.sparse import csr_array
 
         penalty, columns = self.ridge.penalty, self.shared_theta.shape[1]
-        traits = self.traits * self.played[:, None]
         inverses = self.ridge.inverse.reshape(len(traits), -1)
         for t, trait in enumerate(traits.T):
             pairs = trait * traits.T
             blocks = -penalty * (csr_array(pairs) @ inverses).reshape(-1, columns, columns)
             blocks += pairs.sum(axis=1)[:, None, None] * np.eye(columns)
             self.shared_inverse[t] = penalty * blocks.transpose(1, 0, 2)
-        matrix = self.shared_inverse.reshape(self.shared_theta.size, self.shared_theta.size)
-        # The nudge keeps it invertible where large features swamp the identity.
-        np.fill_diagonal(matrix, np.abs(matrix.diagonal()) * (1 + 1e-14) + 1)
-        factors, pivots, _ = lapack.dgetrf(matrix.T, overwrite_a=True)
-        lapack.dgetri(factors, pivots, lwork=64 * len(matrix), overwrite_lu=True)
-        moment = penalty * traits.T @ self.ridge.theta
-        self.shared_theta[:] = (matrix @ moment.ravel()).reshape(moment.shape)

@@ -1,6 +1,7 @@
 """LinUCB: a linear estimate of each arm's reward, plus a bonus for what is still unknown."""
 
 import math
+import sys
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta
@@ -25,7 +26,9 @@ class ConfidentPolicy(LinearPolicy, frozen=True, kw_only=True):
     delta: Annotated[float, Meta(gt=0, lt=1)] = 0.1
 
     def width(self) -> float:
-        return 1 + math.sqrt(math.log(2 / self.delta) / 2) if self.alpha is None else self.alpha
+        if self.alpha is not None:
+            return self.alpha
+        return 1 + math.sqrt(math.log(min(2 / self.delta, sys.float_info.max)) / 2)
 
 
 class LinUCB(ConfidentPolicy, frozen=True, kw_only=True):

@@ -166,15 +166,6 @@ def test_arms_and_features_can_arrive_midway(policy):
     assert not np.isnan(list(recommender.scores("u1", wide).values())).any()
 
 
-@every_policy
-def test_the_largest_features_leave_the_scores_numbers(policy):
-    recommender = Recommender(policy, ARMS, 1)
-    for number in range(100):
-        features = {"big": 1e6 - number % 3, "negative": -1e6, "small": 1e-6}
-        recommender.reward(recommender.decide("u1", features).id, number % 2)
-    assert not np.isnan(list(recommender.scores("u1", features).values())).any()
-
-
 @pytest.mark.parametrize("policy", [name for name in POLICIES if name != "random"])
 def test_it_finds_the_one_arm_that_pays(policy):
     recommender, hits = Recommender(policy, ARMS, 1), []

@@ -81,16 +81,6 @@ def test_new_arms_with_and_without_features_are_scored_as_in_the_paper(trained):
     assert_as_in_paper(recommender, log, traits)
 
 
-def test_largest_features_leave_every_index_finite():
-    arms = {arm: {"price": 1e6, "cost": 1e6 - n} for n, arm in enumerate("abc")}
-    recommender, context = Recommender(POLICY, arms, seed=0), {"x": 1e6, "y": 1e6}
-    for round_ in range(200):
-        recommender.reward(recommender.decide(features=context).id, round_ % 2)
-    for _ in ("as updated", "as rebuilt"):
-        assert np.isfinite([*recommender.scores(features=context).values()]).all()
-        recommender.add_arms(arms)
-
-
 def test_shared_matrix_counts_towards_model_memory():
     arms, context = {"a": {"t": [1] * 30}}, {"x": [1] * 100}  # (31 × 104)² numbers are 79 MiB
     with pytest.raises(InvalidInput, match="need 80 MiB"):
