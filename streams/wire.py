@@ -145,10 +145,15 @@ class SoleWriter:
 
 
 @asynccontextmanager
-async def reader(settings: Settings, topic: str = "") -> AsyncIterator[AIOKafkaConsumer]:
+async def reader(
+    settings: Settings, topic: str = "", *, committed_only: bool = False
+) -> AsyncIterator[AIOKafkaConsumer]:
     """Open a consumer outside any group. What is not retriable leaves the block as NotRetriable."""
     consumer = AIOKafkaConsumer(
-        **connection(settings), auto_offset_reset="earliest", max_partition_fetch_bytes=4 << 20
+        **connection(settings),
+        auto_offset_reset="earliest",
+        isolation_level="read_committed" if committed_only else "read_uncommitted",
+        max_partition_fetch_bytes=4 << 20,
     )
     try:
         with sorted_errors("Read", topic or f"the topics of {settings.name!r}"):

@@ -2,24 +2,24 @@
 
 from aiohttp import web
 
-from evenhand.agents.gateway.desk import Desk
-from evenhand.agents.gateway.door import Door, reply
+from evenhand.agents.gateway.middleware import Middleware, reply
 from evenhand.agents.gateway.openapi import describe
+from evenhand.agents.gateway.service import Gateway
 from evenhand.bandits.errors import InvalidInput
 from evenhand.streams.events import decode_feedback
 
 
-def api_routes(desk: Desk, door: Door) -> list[web.RouteDef]:
+def api_routes(gateway: Gateway, middleware: Middleware) -> list[web.RouteDef]:
     async def decide(_: web.Request, body: bytes) -> web.Response:
-        choice = await desk.decide(body)
-        door.metrics.fallbacks += choice.fallback
+        choice = await gateway.decide(body)
+        middleware.metrics.fallbacks += choice.fallback
         return reply(200, choice)
 
     async def reward(_: web.Request, body: bytes) -> web.Response:
         feedback = decode_feedback(body)
         if feedback.type == "logged":
             raise InvalidInput("a log goes in through `evenhand warm-start`", "type")
-        await desk.report(feedback)
+        await gateway.report(feedback)
         return reply(202, {"id": feedback.id, "user": feedback.user})
 
     async def openapi(_: web.Request) -> web.Response:
@@ -27,8 +27,8 @@ def api_routes(desk: Desk, door: Door) -> list[web.RouteDef]:
 
     description = describe()
     return [
-        door.post("/v1/decide", "decide", decide, _error),
-        door.post("/v1/reward", "reward", reward, _error),
+        middleware.post("/v1/decide", "decide", decide, _error),
+        middleware.post("/v1/reward", "reward", reward, _error),
         web.get("/openapi.json", openapi),
     ]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from evenhand.agents.gateway.desk import Choice
 from evenhand.agents.gateway.keys import KEY_HEADER
 from evenhand.agents.gateway.personalizer import ROOT, RankRequest, RankResponse, RewardRequest
+from evenhand.agents.gateway.service import Choice
 from evenhand.bandits.catalogue import MAX_ID_LENGTH
 from evenhand.streams.events import Context, Feedback
 

@@ -7,8 +7,8 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta
 
-from evenhand.agents.gateway.desk import Choice, Desk
-from evenhand.agents.gateway.door import Door, reply
+from evenhand.agents.gateway.middleware import Middleware, reply
+from evenhand.agents.gateway.service import Choice, Gateway
 from evenhand.bandits.catalogue import MAX_ID_LENGTH, as_id
 from evenhand.bandits.errors import InvalidInput
 from evenhand.streams.events import Context, Feedback, encode
@@ -60,11 +60,13 @@ class RewardRequest(msgspec.Struct):
     value: float
 
 
-def personalizer_routes(desk: Desk, door: Door, user_feature: str | None) -> list[web.RouteDef]:
+def personalizer_routes(
+    gateway: Gateway, middleware: Middleware, user_feature: str | None
+) -> list[web.RouteDef]:
     async def rank(_: web.Request, body: bytes) -> web.Response:
         asked = _decode(body, RankRequest)
-        choice = await desk.decide(encode(context_of(asked, user_feature)))
-        door.metrics.fallbacks += choice.fallback
+        choice = await gateway.decide(encode(context_of(asked, user_feature)))
+        middleware.metrics.fallbacks += choice.fallback
         return reply(201, ranking_of(asked, choice))
 
     async def reward(request: web.Request, body: bytes) -> web.Response:
@@ -75,13 +77,13 @@ def personalizer_routes(desk: Desk, door: Door, user_feature: str | None) -> lis
 
     async def report(feedback: Feedback) -> web.Response:
         # Personalizer's clients raise on anything but 204, and a late click is no fault of theirs.
-        await desk.report(feedback, orphans=True)
+        await gateway.report(feedback, orphans=True)
         return web.Response(status=204)
 
     return [
-        door.post(f"{ROOT}/rank", "personalizer-rank", rank, _error),
-        door.post(f"{_EVENT}/reward", "personalizer-reward", reward, _error),
-        door.post(f"{_EVENT}/activate", "personalizer-activate", activate, _error),
+        middleware.post(f"{ROOT}/rank", "personalizer-rank", rank, _error),
+        middleware.post(f"{_EVENT}/reward", "personalizer-reward", reward, _error),
+        middleware.post(f"{_EVENT}/activate", "personalizer-activate", activate, _error),
     ]
 
 

@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable
 
 from evenhand.agents.gateway.api import api_routes
-from evenhand.agents.gateway.desk import Desk
-from evenhand.agents.gateway.door import Door
+from evenhand.agents.gateway.middleware import Middleware
 from evenhand.agents.gateway.personalizer import personalizer_routes
+from evenhand.agents.gateway.service import Gateway
 from evenhand.agents.serving import probes, serve_until_stopped
 from evenhand.bandits.errors import Failure
-from evenhand.streams import wire
 from evenhand.streams.settings import Settings
 from evenhand.streams.topics import ensure_topics
 
@@ -18,27 +17,22 @@ _DRAIN_SECONDS = 5  # within the 10 that Docker gives a container to stop
 
 
 async def run_gateway(settings: Settings, port: int) -> None:
-    desk, door = Desk(settings, ensure_topics(settings)), Door(settings)
-    routes = [*api_routes(desk, door), *personalizer_routes(desk, door, settings.user_feature)]
-    async with wire.reader(settings) as reader, wire.reader(settings) as prober:
-        follower, outbox = desk.follower, desk.outbox
-        duties = (
-            follower.follow(reader),
-            follower.probe(prober),
-            outbox.deliver(),
-            desk.forget_cancels(),
+    gateway, middleware = Gateway(settings, ensure_topics(settings)), Middleware(settings)
+    routes = [
+        *api_routes(gateway, middleware),
+        *personalizer_routes(gateway, middleware, settings.user_feature),
+    ]
+    registry = middleware.metrics.registry
+    async with probes(settings.host, port, gateway.is_ready, registry, routes):
+        await serve_until_stopped(*gateway.service.start())
+        # The service goes on, so that the requests in hand are answered and their cancels sent.
+        gateway.is_closing = True
+        await _wait_until(lambda: not middleware.in_flight, gateway.limit)
+    if lost := await gateway.service.stop(_DRAIN_SECONDS):
+        raise Failure(
+            f"Kafka did not take {lost} cancels; any of those events that it did take "
+            "will earn the default reward"
         )
-        async with probes(settings.host, port, desk.is_ready, door.metrics.registry, routes):
-            await serve_until_stopped(*duties)
-            # The duties go on, so that the requests in hand are answered and their cancels sent.
-            desk.is_closing = True
-            await _wait_until(lambda: not door.in_flight, desk.limit)
-        await _wait_until(lambda: not len(outbox), _DRAIN_SECONDS)
-        if len(outbox):
-            raise Failure(
-                f"Kafka did not take {len(outbox)} cancels; any of those events that it did take "
-                "will earn the default reward"
-            )
 
 
 async def _wait_until(condition: Callable[[], bool], seconds: float) -> None:

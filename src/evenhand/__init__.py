@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from evenhand.bandits.errors import InvalidInput
     from evenhand.bandits.recommender import Recommender
     from evenhand.replay.logs import read_log
-    from evenhand.streams.client import Client
+    from evenhand.streams.client.blocking import Client
 
 __all__ = ["Client", "Decision", "InvalidInput", "Recommender", "read_log"]
 
 _HOMES = {
-    "Client": "streams.client",
+    "Client": "streams.client.blocking",
     "Decision": "bandits.decision",
     "InvalidInput": "bandits.errors",
     "Recommender": "bandits.recommender",

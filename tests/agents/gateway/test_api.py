@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evenhand.agents.gateway.door import MOST_IN_FLIGHT
 from evenhand.agents.gateway.keys import required_key
+from evenhand.agents.gateway.middleware import MAX_IN_FLIGHT
 from evenhand.bandits.errors import InvalidInput
 from evenhand.streams.settings import Settings
 from tests.agents.gateway.callers import KEY, decide, post, reward
@@ -144,7 +144,7 @@ def test_a_body_that_cannot_be_read_is_refused(shop):
 
 def test_a_full_gateway_refuses_and_then_recovers(shop):
     resource = pytest.importorskip("resource")
-    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 2 * MOST_IN_FLIGHT:
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 2 * MAX_IN_FLIGHT:
         pytest.skip("needs a higher `ulimit -n`")
     unfinished = (
         f"POST /v1/decide HTTP/1.1\r\nHost: shop\r\nAuthorization: Bearer {KEY}\r\n"
@@ -152,8 +152,8 @@ def test_a_full_gateway_refuses_and_then_recovers(shop):
     )
     callers = []
     try:
-        while len(callers) < MOST_IN_FLIGHT or decide(shop.second, id="full").status == 200:
-            assert len(callers) < 2 * MOST_IN_FLIGHT - 200
+        while len(callers) < MAX_IN_FLIGHT or decide(shop.second, id="full").status == 200:
+            assert len(callers) < 2 * MAX_IN_FLIGHT - 200
             for _ in range(64):  # fewer than the listening socket's backlog
                 callers.append(socket.create_connection(("127.0.0.1", shop.second.port)))
                 callers[-1].sendall(unfinished.encode())

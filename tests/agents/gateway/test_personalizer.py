@@ -11,7 +11,7 @@ from msrest.authentication import CognitiveServicesCredentials
 from msrest.exceptions import HttpOperationError
 
 from evenhand.agents.gateway import personalizer
-from evenhand.agents.gateway.desk import Choice
+from evenhand.agents.gateway.service import Choice
 from tests.agents.gateway.callers import KEY, outcomes
 
 LIKED = {"morning": "toast", "noon": "salad", "evening": "soup"}

@@ -9,23 +9,23 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from evenhand.agents.gateway.keys import KEY_HEADER, has_key, required_key
-from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.dashboards.metrics import GatewayMetrics
+from evenhand.streams.client.errors import SharedId, UnknownId
 from evenhand.streams.events import MAX_EVENT_BYTES, encode
-from evenhand.streams.recent import SharedId, Unavailable, UnknownId
 from evenhand.streams.settings import Settings
 
-MOST_IN_FLIGHT = 2048
+MAX_IN_FLIGHT = 2048
 
 _BODY_SECONDS = 10
 _STATUSES = {UnknownId: 404, SharedId: 409}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 Handler = Callable[[web.Request, bytes], Awaitable[web.Response]]
-Shape = Callable[[int, str, str | None], Any]  # status, message and field, as an error's body
+ErrorBody = Callable[[int, str, str | None], Any]  # status, message and field, as an error's body
 
 
-class _Refused(Exception):
+class _HttpError(Exception):
     def __init__(self, status: int, message: str, field: str | None = None) -> None:
         self.status, self.message, self.field = status, message, field
 
@@ -35,22 +35,22 @@ def reply(status: int, body: Any) -> web.Response:
     return web.Response(status=status, body=line, content_type="application/json", headers=headers)
 
 
-class Door:
+class Middleware:
     def __init__(self, settings: Settings) -> None:
         self.in_flight = 0
         self.metrics = GatewayMetrics(settings.name)
         self._key = required_key(settings)
 
-    def post(self, path: str, route: str, handler: Handler, shape: Shape) -> web.RouteDef:
+    def post(self, path: str, route: str, handler: Handler, error_body: ErrorBody) -> web.RouteDef:
         """Define a route. `route` labels its metrics."""
 
         async def guarded(request: web.Request) -> web.Response:
             began = time.monotonic()
             try:
                 response = await self._admit(request, handler)
-            except _Refused as refused:
-                body = shape(refused.status, refused.message, refused.field)
-                response = reply(refused.status, body)
+            except _HttpError as error:
+                body = error_body(error.status, error.message, error.field)
+                response = reply(error.status, body)
             self.metrics.answered(route, response.status, time.monotonic() - began)
             return response
 
@@ -58,19 +58,21 @@ class Door:
 
     async def _admit(self, request: web.Request, handler: Handler) -> web.Response:
         if self._key and not has_key(request.headers, self._key):
-            raise _Refused(401, f"send the API key as `Authorization: Bearer KEY` or {KEY_HEADER}")
-        if self.in_flight >= MOST_IN_FLIGHT:
-            raise _Refused(503, f"the gateway already has {MOST_IN_FLIGHT:,} requests in hand")
+            raise _HttpError(
+                401, f"send the API key as `Authorization: Bearer KEY` or {KEY_HEADER}"
+            )
+        if self.in_flight >= MAX_IN_FLIGHT:
+            raise _HttpError(503, f"the gateway already has {MAX_IN_FLIGHT:,} requests in hand")
         self.in_flight += 1
         try:
             return await handler(request, await _read_body(request))
         except InvalidInput as error:
             status = 413 if error.field == "size" else _STATUSES.get(type(error), 400)
-            raise _Refused(status, str(error), error.field) from None
+            raise _HttpError(status, str(error), error.field) from None
         except RecursionError:  # a body that could just be decoded may not be encoded again
-            raise _Refused(400, "the body is nested too deep", "json") from None
-        except Unavailable as error:
-            raise _Refused(503, str(error)) from None
+            raise _HttpError(400, "the body is nested too deep", "json") from None
+        except Failure as error:
+            raise _HttpError(503, str(error)) from None
         finally:
             self.in_flight -= 1
 
@@ -84,7 +86,7 @@ async def _read_body(request: web.Request) -> bytes:
                     return bytes(body)
                 body += chunk
     except TimeoutError:
-        raise _Refused(408, f"the body did not arrive within {_BODY_SECONDS} seconds") from None
+        raise _HttpError(408, f"the body did not arrive within {_BODY_SECONDS} seconds") from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-        raise _Refused(400, "the body is cut short, or not in its Content-Encoding") from None
-    raise _Refused(413, "the body is larger than 256 KiB", "size")
+        raise _HttpError(400, "the body is cut short, or not in its Content-Encoding") from None
+    raise _HttpError(413, "the body is larger than 256 KiB", "size")

@@ -1,0 +1,139 @@
+"""Writing single events to Kafka in batches, with no caller waiting on a dead broker for long."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from aiokafka import TopicPartition
+
+from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.streams import wire
+from evenhand.streams.client.deadline import Deadline
+from evenhand.streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.5
+_CONNECT_ERRORS = (wire.NotRetriable, *wire.TRANSIENT)
+
+
+@dataclass(eq=False, slots=True)
+class OutgoingRecord:
+    """A record on its way to Kafka. It is done once it has an `offset` or an `error`."""
+
+    destination: TopicPartition
+    key: bytes
+    value: bytes
+    deadline: Deadline | None = None
+    on_done: Callable[["OutgoingRecord"], None] | None = None
+    is_sent: bool = False  # from then on it may reach Kafka, whatever we do
+    offset: int | None = None
+    timestamp: int = 0  # milliseconds, on the broker's clock
+    error: Exception | None = None
+    _done: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def stored(self) -> int:
+        """Return the offset once Kafka has the record, or raise why it never will."""
+        await self._done.wait()
+        if self.error:
+            raise self.error
+        assert self.offset is not None
+        return self.offset
+
+    def finish(self, error: Exception | None) -> None:
+        self.error = error
+        self._done.set()
+        if self.on_done:
+            self.on_done(self)
+
+
+class _PartitionQueue:
+    """Only one batch is in flight, so the records behind it can still be withdrawn."""
+
+    def __init__(self, destination: TopicPartition) -> None:
+        self.records: dict[OutgoingRecord, None] = {}  # in order, until they are done
+        self.has_records = asyncio.Event()
+        self.busy_since = math.inf
+        self._destination = destination
+
+    async def run(self, writer: wire.Writer) -> NoReturn:
+        while True:
+            while not self.records:
+                self.busy_since = math.inf
+                self.has_records.clear()
+                await self.has_records.wait()
+            self.busy_since = min(self.busy_since, time.monotonic())
+            try:
+                await self._send(writer, list(self.records))
+                self.busy_since = math.inf
+            except wire.TRANSIENT as error:  # workers count a repeated event once
+                log.warning("cannot write to Kafka, and will try again: %s", error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _send(self, writer: wire.Writer, batch: list[OutgoingRecord]) -> None:
+        for record in batch:
+            record.is_sent = True
+        messages = [(record.key, record.value) for record in batch]
+        headers = [[record.deadline.header()] if record.deadline else [] for record in batch]
+        topic, partition = self._destination
+        try:
+            acks = await writer.write(topic, partition, messages, headers)
+        except wire.RecordTooLarge as error:
+            if len(batch) == 1:
+                self._finish(batch[0], InvalidInput(str(error), "size"))
+                return
+            middle = len(batch) // 2  # find the record at fault, so that only its caller fails
+            for half in (batch[:middle], batch[middle:]):
+                await self._send(writer, [record for record in half if record in self.records])
+        except wire.NotRetriable as error:
+            log.error("%s", error)
+            for record in batch:
+                self._finish(record, Failure(str(error)))
+        else:
+            stored = ((ack.offset + n, ack.time) for ack in acks for n in range(ack.size))
+            for record, (offset, timestamp) in zip(batch, stored, strict=True):
+                record.offset, record.timestamp = offset, timestamp
+                self._finish(record)
+
+    def _finish(self, record: OutgoingRecord, error: Exception | None = None) -> None:
+        self.records.pop(record, None)
+        record.finish(error)
+
+
+class ProducerQueue:
+    """A record is tried again until Kafka has it, Kafka refuses it for good, or it is withdrawn."""
+
+    def __init__(self, settings: Settings, destinations: Iterable[TopicPartition]) -> None:
+        self._settings = settings
+        self._queues = {destination: _PartitionQueue(destination) for destination in destinations}
+
+    def __len__(self) -> int:
+        return sum(len(queue.records) for queue in self._queues.values())
+
+    def put(self, record: OutgoingRecord) -> None:
+        queue = self._queues[record.destination]
+        queue.records[record] = None
+        queue.has_records.set()
+
+    def withdraw(self, record: OutgoingRecord) -> None:
+        self._queues[record.destination].records.pop(record, None)
+
+    def stalled_for(self, destination: TopicPartition) -> float:
+        """Return the seconds for which Kafka has left this partition's batch unanswered."""
+        return max(0.0, time.monotonic() - self._queues[destination].busy_since)
+
+    async def run(self) -> None:
+        async with AsyncExitStack() as stack:
+            writer = wire.Writer(self._settings)
+            try:
+                await stack.enter_async_context(writer)
+            except _CONNECT_ERRORS:  # each write tries again, and says why
+                stack.push_async_exit(writer)
+            async with asyncio.TaskGroup() as tasks:
+                for queue in self._queues.values():
+                    tasks.create_task(queue.run(writer))

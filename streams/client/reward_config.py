@@ -1,0 +1,44 @@
+"""The workers' wait and reward range, which they publish with their shares."""
+
+from typing import NamedTuple, Self
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from evenhand.bandits.rewards import scale_default
+from evenhand.streams.settings import Settings
+from evenhand.streams.snapshots import SnapshotReader
+
+
+class RewardConfig(NamedTuple):
+    wait: float  # seconds
+    reward_range: tuple[float, float]
+    default_reward: float  # scaled to [0, 1]
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        default = scale_default(settings.default_reward, *settings.reward_range)
+        return cls(settings.wait, settings.reward_range, default)
+
+
+async def read_reward_config(consumer: AIOKafkaConsumer, shares: str) -> RewardConfig | None:
+    """Read the first partition's latest manifest. There is none until a worker has run."""
+    partition = TopicPartition(shares, 0)
+    consumer.assign([partition])
+    try:
+        start = (await consumer.beginning_offsets([partition]))[partition]
+        end = (await consumer.end_offsets([partition]))[partition]
+        held = range(start, end)
+        # Shares are large, and as a rule few records follow a manifest.
+        for offsets in (held[-4:], held[-64:], held):
+            share = SnapshotReader(streams=())
+            consumer.seek(partition, offsets.start)
+            while await consumer.position(partition) < end:
+                for record in (await consumer.getmany(timeout_ms=500)).get(partition, ()):
+                    share.take(record.offset, record.key, record.value)
+            if share.manifest:
+                progress = share.manifest.progress
+                _, terms = progress.terms[-1]
+                return RewardConfig(terms.wait / 1000, progress.reward_range, terms.default_reward)
+        return None
+    finally:
+        consumer.unsubscribe()  # or it would go on fetching

@@ -1,0 +1,77 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from evenhand.streams.client.cache import DecisionCache
+from evenhand.streams.client.errors import SharedId, UnknownId
+from evenhand.streams.client.reward_config import RewardConfig
+from evenhand.streams.settings import Settings
+
+WAIT = 600
+
+
+@pytest.fixture
+def cache():
+    return DecisionCache(Settings(name="n", wait=WAIT), tracks_rewards=True)
+
+
+def record(kind, time, event):
+    value = json.dumps(event).encode() if isinstance(event, dict) else event
+    return SimpleNamespace(topic=f"n.{kind}", partition=0, timestamp=1000 * time, value=value)
+
+
+def decision(id, user, offset, time=0, arm="a", asked=None):
+    event = {"id": id, "user": user, "policy": "p", "arms": [arm], "propensities": [None]}
+    asked = time if asked is None else asked
+    return record("decisions", time, event | {"time": 1000 * asked, "offset": offset})
+
+
+def test_the_first_decision_for_a_context_stands(cache):
+    assert cache.on_record(decision("e", "u", 5, arm="first")) == ("e", "u")
+    assert cache.on_record(decision("e", "u", 5, arm="second")) is None
+    assert cache.get(("e", "u")).decision.arms == ["first"]
+
+
+@pytest.mark.parametrize("apart", [0, WAIT / 2])
+def test_users_who_share_an_id_keep_their_own_decisions(cache, apart):
+    users = ["ann", None, "bob"]
+    for n, user in enumerate(users):
+        cache.on_record(decision("e", user, n, time=n * int(apart), arm=str(user)))
+    assert [cache.get(("e", user)).decision.arms for user in users] == [[str(u)] for u in users]
+    assert cache.get(("e", "cy")) is None
+    with pytest.raises(SharedId):
+        cache.user_of("e")
+
+
+def test_an_id_is_known_for_the_wait_and_then_forgotten(cache):
+    cache.on_record(decision("e", "ann", 0))
+    cache.expire(WAIT)
+    assert cache.user_of("e") == "ann"
+    assert cache.is_open(("e", "ann"), WAIT) and not cache.is_open(("e", "ann"), WAIT + 1)
+    cache.expire(1.5 * WAIT)
+    with pytest.raises(UnknownId):
+        cache.user_of("e")
+    assert not cache.is_open(("e", "ann"), 1.5 * WAIT)
+
+
+def test_the_workers_longer_wait_keeps_what_is_already_held(cache):
+    cache.on_record(decision("e", "ann", 0))
+    cache.configure(RewardConfig(10 * WAIT, (0, 1), 0))
+    cache.expire(10 * WAIT)
+    assert cache.user_of("e") == "ann" and cache.is_open(("e", "ann"), 10 * WAIT)
+
+
+def test_a_decision_is_not_given_once_its_cancel_may_be_forgotten(cache):
+    cache.on_record(record("rewards", 1, {"id": "e", "user": "u", "type": "cancel"}))
+    assert cache.is_cancelled(("e", "u")) and cache.user_of("e") == "u"
+    cache.expire(3600)
+    cache.on_record(decision("e", "u", 0, time=3600, asked=0))  # after an hour's outage
+    assert not cache.is_cancelled(("e", "u"))
+    assert cache.get(("e", "u")) is None
+
+
+@pytest.mark.parametrize("kind", ["decisions", "rewards"])
+@pytest.mark.parametrize("value", [None, b"\xff", b"[]", b'{"type": "cancel"}'])
+def test_what_is_not_an_event_is_passed_over(cache, kind, value):
+    assert cache.on_record(record(kind, 0, value)) is None
