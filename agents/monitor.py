@@ -55,5 +55,5 @@ async def run_monitor(settings: Settings, port: int) -> None:
     monitor, registry = Monitor(settings, overview), CollectorRegistry()
     monitor.standings = overview.standings(settings.segments)
     registry.register(QualityCollector(settings.name, lambda: monitor.standings))
-    async with probes(settings.host, port, lambda: True, registry, live_routes(monitor.live)):
+    async with probes(settings, port, lambda: True, registry, live_routes(monitor.live)):
         await serve_until_stopped(monitor.follow())

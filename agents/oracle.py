@@ -22,6 +22,7 @@ from evenhand.streams.cluster import plain_errors
 from evenhand.streams.events import Effective, Feedback, encode
 from evenhand.streams.overview import Overview
 from evenhand.streams.settings import Settings
+from evenhand.streams.topic_watcher import watching_topics
 from evenhand.streams.topics import Topics, ensure_topics, group_of
 
 log = logging.getLogger(__name__)
@@ -150,7 +151,11 @@ async def run_oracle(
     with plain_errors(settings), Overview(settings, ensure_topics(settings)) as overview:
         claim_dataset(settings, overview, *dataset)
     topics = Topics.of(settings.name)
-    async with wire.Writer(settings) as writer, wire.reader(settings) as reader:
+    async with (
+        wire.Writer(settings) as writer,
+        wire.reader(settings) as reader,
+        watching_topics(settings),
+    ):
         oracle = Oracle(topics, writer, reader, reward_of, delay, clicks_only)
         log.info("answering decisions under the name %r", settings.name)
         group = group_of(settings.name, "oracle")

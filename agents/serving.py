@@ -14,6 +14,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 
 from evenhand.bandits.errors import Failure
 from evenhand.streams.broker import check_port
+from evenhand.streams.settings import Settings
+from evenhand.streams.topic_watcher import watching_topics
 
 try:
     from uvloop import new_event_loop
@@ -50,23 +52,26 @@ async def serve_until_stopped(*duties: Awaitable[Any]) -> None:
 
 @asynccontextmanager
 async def probes(
-    host: str,
+    settings: Settings,
     port: int,
     is_ready: Callable[[], bool],
     registry: CollectorRegistry,
     routes: Iterable[web.RouteDef] = (),
 ) -> AsyncIterator[None]:
-    """Serve /healthz, /readyz, /metrics and any other routes."""
+    """Serve /healthz, /readyz, /metrics and any other routes.
+
+    No role is ready while Kafka does not answer. If a topic is lost, the block is stopped.
+    """
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="alive\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        return (
-            web.Response(text="ready\n")
-            if is_ready()
-            else web.Response(status=503, text="not ready\n")
-        )
+        if not watcher.is_ready():
+            return web.Response(status=503, text="not ready: Kafka is away, or lacks a topic\n")
+        if not is_ready():
+            return web.Response(status=503, text="not ready\n")
+        return web.Response(text="ready\n")
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(
@@ -78,9 +83,10 @@ async def probes(
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        check_port(host, port)
-        await web.TCPSite(runner, host, port, backlog=_BACKLOG).start()
-        log.info("listening on http://%s:%d", *runner.addresses[0][:2])
-        yield
+        check_port(settings.host, port)
+        async with watching_topics(settings) as watcher:
+            await web.TCPSite(runner, settings.host, port, backlog=_BACKLOG).start()
+            log.info("listening on http://%s:%d", *runner.addresses[0][:2])
+            yield
     finally:
         await runner.cleanup()

@@ -20,7 +20,7 @@ from evenhand.bandits.spec import Spec
 from evenhand.streams import wire
 from evenhand.streams.app import Feed, Fetch
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import repartitioned
+from evenhand.streams.topics import Topics, deleted_topics, repartitioned
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,12 @@ class Worker:
         async def claim() -> takeover.Estate:
             await asyncio.sleep(delay)
             clients = self._writer, self._prober
-            return await takeover.claim(self._settings, *clients, number, self._skip_lost)
+            # A share is written after its snapshot, so it proves that there was one.
+            was_saved = number in self._commons.manifests()
+            estate = await takeover.claim(self._settings, *clients, number, self._skip_lost)
+            if was_saved and estate.snapshot.manifest is None:
+                raise deleted_topics(self._settings.name, [Topics.of(self._settings.name).state])
+            return estate
 
         if earlier := self._claims.get(number):
             earlier.cancel()

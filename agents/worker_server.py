@@ -36,7 +36,7 @@ async def run_worker(
     ):
         commons = Commons(settings, specs, partitions, writer)
         worker = Worker(settings, specs, commons, writer, prober, telemetry, skip_lost)
-        async with probes(settings.host, port, worker.is_ready, telemetry.registry):
+        async with probes(settings, port, worker.is_ready, telemetry.registry):
             await commons.start(follower)
             await asyncio.to_thread(warming_up.join)
             log.info("serving %s under the name %r", ", ".join(specs), settings.name)

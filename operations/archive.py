@@ -22,7 +22,7 @@ from evenhand.streams.changes import decode_change
 from evenhand.streams.events import Rejection
 from evenhand.streams.settings import Settings
 from evenhand.streams.snapshots import PRIVATE, SHARED, SnapshotReader
-from evenhand.streams.topics import Topics, ensure_topics
+from evenhand.streams.topics import Topics, deleted_topics, ensure_topics
 
 _CATCH_UPS = 5
 _STALL_SECONDS = 30
@@ -39,6 +39,8 @@ class Archive:
         with cluster.admin_client(settings) as admin:
             described = admin.describe_topics(list(self.topics))
         self._counts = {topic["name"]: len(topic["partitions"]) for topic in described}
+        if lost := [t for t in (self.topics.decisions, self.topics.rewards) if not self._counts[t]]:
+            raise deleted_topics(settings.name, lost)
         self.partitions = self._counts[self.topics.decisions]
         self._reader, self._run = reader, loop.run
         self._rejected: dict[tuple[str, int], set[int]] = defaultdict(set)
@@ -48,6 +50,8 @@ class Archive:
         """Return the offsets that each of a topic's partitions holds now."""
         topic = getattr(self.topics, kind)
         places = [TopicPartition(topic, number) for number in range(self._counts[topic])]
+        if not places:  # the topic was deleted
+            return []
         starts = self._run(self._reader.beginning_offsets(places))
         ends = self._run(self._reader.end_offsets(places))
         return [range(starts[place], ends[place]) for place in places]

@@ -153,6 +153,8 @@ class _Offers:
     def __init__(self, archive: Archive, warnings: list[str]) -> None:
         self._catalogue, self._changes = Catalogue(), deque[tuple[int, Change]]()
         self._offered: list[str] = []
+        if not archive.spans("catalogue"):
+            warnings.append("the catalogue was deleted, so rounds may lack some eligible arms")
         for record in archive.records("catalogue", 0):
             try:
                 self._changes.append((record.timestamp, decode_change(record.value)))

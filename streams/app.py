@@ -21,6 +21,7 @@ from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import IllegalStateError, KafkaError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
+from mode.threads import WorkerThread
 
 from evenhand.streams.cluster import connection
 from evenhand.streams.events import Record
@@ -169,7 +170,17 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
         self._assignment, self._valid = Fetch(generation, partitions, {}), True
 
 
+class _DaemonThread(WorkerThread):
+    """A consumer that cannot finish stopping must not keep a failed process alive."""
+
+    def start(self) -> None:
+        self.daemon = True
+        super().start()
+
+
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    Worker = _DaemonThread
+
     def _create_consumer(self, loop: Any) -> Any:
         return self.app.feed._connect()  # type: ignore[attr-defined]
 
@@ -249,9 +260,9 @@ async def running_agent(
         pump.add_done_callback(watch)
         try:
             yield failed
-        finally:
-            if not failed.done():
+            if not failed.done():  # after an error, the topics may no longer be ours to write to
                 await asyncio.wait([asyncio.ensure_future(feed._release())], timeout=5)
+        finally:
             pump.cancel()
             await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=5)
 

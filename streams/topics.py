@@ -1,15 +1,22 @@
 """One name's topics: what they are called, how they must be set up, and creating them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource, ConfigResourceType
-from kafka.errors import CoordinatorNotAvailableError, GroupIdNotFoundError, TopicAlreadyExistsError
+from kafka.errors import (
+    CoordinatorNotAvailableError,
+    GroupIdNotFoundError,
+    TopicAlreadyExistsError,
+    UnknownTopicOrPartitionError,
+    for_code,
+)
 
 from evenhand.bandits.errors import Failure, InvalidInput, StateMismatch
-from evenhand.streams.cluster import admin_client
+from evenhand.streams.cluster import admin_client, bounds, consumer
 from evenhand.streams.settings import Settings
 
 DEFAULT_PARTITIONS = 4
@@ -62,7 +69,11 @@ def members_of(admin: KafkaAdminClient, name: str, role: str) -> list[str]:
 
 
 def ensure_topics(settings: Settings, create: bool = True) -> int:
-    """Create what is missing, check what exists, and return the number of partitions."""
+    """Create what is missing, check what exists, and return the number of partitions.
+
+    Once a name has been served, a missing topic was deleted. An empty one in its place would hide
+    the loss, so that raises StateMismatch.
+    """
     topics = Topics.of(settings.name)
     with admin_client(settings) as admin:
         counts = _partition_counts(admin, topics)
@@ -71,6 +82,11 @@ def ensure_topics(settings: Settings, create: bool = True) -> int:
                 f"no worker has ever served the name {settings.name!r} on {settings.broker}"
                 + _other_names(admin)
             )
+        if _missing(topics, counts) and _has_served(settings, topics, counts):
+            # Look again: another role may have made the rest, and begun to serve, meanwhile.
+            counts = _partition_counts(admin, topics)
+            if missing := _missing(topics, counts):
+                raise deleted_topics(settings.name, missing)
         deadline = time.monotonic() + _CREATION_SECONDS
         while len(counts) < len(topics):
             if time.monotonic() > deadline:
@@ -104,6 +120,51 @@ def repartitioned(what: str) -> StateMismatch:
         "another count, start under a new --name and warm-start it from `evenhand export`, or run "
         "`evenhand reset`"
     )
+
+
+def deleted_topics(name: str, lost: Collection[str]) -> StateMismatch:
+    """Describe topics that are gone, or that were made again without their records."""
+    topics = Topics.of(name)
+    if {*lost} == {*topics}:
+        return StateMismatch(
+            f"{topics.state} and every other topic of {name!r} are gone: the name was reset, or "
+            "the broker lost its data. Restore the broker's data, or start again to learn afresh"
+        )
+    if {*lost} == {topics.rejected}:
+        remedy = "It held nothing that was learned, so start again"
+    elif topics.decisions in lost or topics.rewards in lost:
+        remedy = "The stored state is of no use alone: run `evenhand reset`, or use a new --name"
+    else:
+        remedy = (
+            "To keep what was learned, save the log with `evenhand export`, run `evenhand reset`, "
+            "and warm-start from the export"
+        )
+    verb = "was" if len(lost) == 1 else "were"
+    return StateMismatch(f"{', '.join(lost)} {verb} deleted. {remedy}")
+
+
+def topic_ids(admin: KafkaAdminClient, topics: Topics) -> dict[str, str]:
+    """Return the id of each topic that exists. Before Kafka 2.8 all ids are alike."""
+    ids = {}
+    for topic in admin.describe_topics(list(topics)):
+        if not (code := topic["error_code"]):
+            ids[topic["name"]] = str(topic.get("topic_id"))
+        elif code != UnknownTopicOrPartitionError.errno:  # no word on whether it exists
+            raise for_code(code)(topic["name"])
+    return ids
+
+
+def _missing(topics: Topics, counts: dict[str, int]) -> list[str]:
+    """Leave out the rejected events, which hold nothing that was learned."""
+    return [topic for topic in topics if topic not in counts and topic != topics.rejected]
+
+
+def _has_served(settings: Settings, topics: Topics, counts: dict[str, int]) -> bool:
+    written_by_workers = counts.keys() & {topics.state, topics.shares, topics.decisions}
+    if not written_by_workers:
+        return False
+    with closing(consumer(settings)) as reader:
+        return any(span.stop for t in written_by_workers for span in bounds(reader, t).values())
 
 
 def _other_names(admin: KafkaAdminClient) -> str:

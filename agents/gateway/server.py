@@ -23,7 +23,7 @@ async def run_gateway(settings: Settings, port: int) -> None:
         *personalizer_routes(gateway, middleware, settings.user_feature),
     ]
     registry = middleware.metrics.registry
-    async with probes(settings.host, port, gateway.is_ready, registry, routes):
+    async with probes(settings, port, gateway.is_ready, registry, routes):
         await serve_until_stopped(*gateway.service.start())
         # The service goes on, so that the requests in hand are answered and their cancels sent.
         gateway.is_closing = True
