@@ -17,9 +17,10 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from evenhand.agents.serving import serve_until_stopped
 from evenhand.streams import wire
 from evenhand.streams.announce import claim_dataset
-from evenhand.streams.app import Batch, Feed, Fetch, running_agent
+from evenhand.streams.app import Batch, Feed, Fetch
 from evenhand.streams.cluster import plain_errors
 from evenhand.streams.events import Effective, Feedback, encode
+from evenhand.streams.faust_adapter import running_agent
 from evenhand.streams.overview import Overview
 from evenhand.streams.settings import Settings
 from evenhand.streams.topic_watcher import watching_topics

@@ -12,7 +12,7 @@ from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.recommender import Recommender
 from evenhand.bandits.spec import Spec
 from evenhand.streams import wire
-from evenhand.streams.app import running_agent
+from evenhand.streams.faust_adapter import running_agent
 from evenhand.streams.settings import Settings
 from evenhand.streams.topics import Topics, ensure_topics, group_of
 

@@ -9,7 +9,8 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from evenhand.agents.serving import run_role, serve_until_stopped
 from evenhand.streams import wire
-from evenhand.streams.app import Feed, Fetch, running_agent
+from evenhand.streams.app import Feed, Fetch
+from evenhand.streams.faust_adapter import running_agent
 from evenhand.streams.settings import Settings
 
 READY = "forwarding"
