@@ -204,5 +204,6 @@ def test_a_forgotten_user_is_in_no_live_record_and_audit_still_agrees(shop, tmp_
 
 def test_a_reward_that_awaits_its_decision_does_not_keep_a_forgotten_users_id(shop):
     shop.send("rewards", {"id": "never decided", "user": "user-34", "reward": 1})
+    eventually(lambda: "never decided" in live_state(shop))  # held whole, with its user
     command(shop, "forget", "--user", "user-34")
     assert "user-34" not in live_state(shop)
