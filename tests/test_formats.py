@@ -1,70 +1,240 @@
-"""What a released version stored must open for good. Run this file to add missing samples."""
+"""What a release stored must open for good. `python -m tests.formats` adds missing samples.
 
-import asyncio
+The rule is "load, then save": all that a sample holds must be held again, under the same names.
+Today's code may store more. Scores are not pinned, so that the policies are free to improve.
+"""
+
 import json
-from base64 import b64decode, b64encode
-from pathlib import Path
+from base64 import b64decode
 
 import pytest
 
-from evenhand import Recommender
-from evenhand.bandits.errors import StateMismatch
-from evenhand.bandits.measures import Unserved
-from evenhand.bandits.policies import POLICIES
+from evenhand import InvalidInput, Recommender, read_log
 from evenhand.streams.changes import decode_change, encode_change
+from evenhand.streams.events import partition_of
 from evenhand.streams.manifest import FORMAT
-from evenhand.streams.settings import Settings
-from tests.agents.memory_log import MemoryLog, Owner
+from tests.formats import reader
+from tests.formats.reader import SAMPLES
+from tests.formats.recommender_samples import LEARNED_LOG, missing_samples
+from tests.formats.records import StoredRecord, put_back, read_records, records_of, select
+from tests.system import System
 
-SAMPLES = Path(__file__).parent / "samples"
-SETTINGS = Settings(name="t", policy=("main=personal", "sw-linucb"), seed=0)
-FEATURES = {"city": "Angers", "age": 0.3}
+RECOMMENDERS = sorted(SAMPLES.glob("recommender-*/*"))
+NAMES = sorted(SAMPLES.glob("name-*"))
+# What a new owner changes in a manifest, before it has read an event.
+CHANGED_BY_TAKEOVER = {"owner", "catalogue", "totals", "judged_over"}
 
 
-@pytest.mark.parametrize("policy", POLICIES)
-def test_every_policy_has_a_sample(policy):
-    assert (SAMPLES / f"recommender-{FORMAT}" / policy).exists()
+def sample_id(path):
+    return path.relative_to(SAMPLES).as_posix()
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.glob("recommender-*/[a-z]*")), ids=lambda p: p.name)
-def test_a_saved_recommender_opens_whole(path):
+def assert_holds(found, stored, where=""):
+    """All that was stored is still there. A dict may have gained keys, and so may its values."""
+    if isinstance(stored, dict) and isinstance(found, dict):
+        for key, value in stored.items():
+            assert key in found, f"{where}/{key} is gone"
+            assert_holds(found[key], value, f"{where}/{key}")
+    elif isinstance(stored, list) and isinstance(found, list):
+        assert len(found) == len(stored), f"{where} has another length"
+        for number, pair in enumerate(zip(found, stored, strict=True)):
+            assert_holds(*pair, f"{where}/{number}")
+    else:
+        expected = pytest.approx(stored) if isinstance(stored, float) else stored
+        assert found == expected, f"{where} has changed"
+
+
+def assert_same_state(found, stored):
+    """A round and a signal are stored by position, so either may have gained fields at its end."""
+    join, old = found["private"]["join"], stored["private"]["join"]
+    assert join["rounds"].keys() == old["rounds"].keys()
+    for key, held in old["rounds"].items():
+        if isinstance(held, list):
+            del join["rounds"][key][len(held) :]
+    for key, signals in old["early"].items():
+        for signal in join["early"].get(key, ()):
+            del signal[len(signals[0]) :]
+    assert_holds(found, stored)
+
+
+def json_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_the_current_formats_have_their_samples():
+    assert list(missing_samples()) == [], "run `python -m tests.formats`"
+    assert SAMPLES / f"name-{FORMAT}" in NAMES, "run `python -m tests.formats`"
+
+
+@pytest.mark.parametrize("path", RECOMMENDERS, ids=sample_id)
+def test_a_saved_recommender_loses_nothing_when_loaded_and_saved(path, tmp_path):
+    Recommender.load(path).save(tmp_path / "saved")
+    assert_same_state(reader.read_recommender(tmp_path / "saved"), reader.read_recommender(path))
+
+
+@pytest.mark.parametrize("path", RECOMMENDERS, ids=sample_id)
+def test_a_saved_recommender_goes_on_from_its_counts(path):
+    stored, recommender = reader.read_recommender(path), Recommender.load(path)
+    label = stored["options"]["policy"].partition("=")[0]
+    tallies = stored["private"]["arrays"][f"{label} tallies.columns"]
+    rounds, reward = tallies.at(0, 0), tallies.at(0, 1)
+    assert_holds(recommender.summary(), {"rounds": rounds, "accuracy": reward / rounds, "users": 3})
+
+    assert recommender.reward("open", stored["options"]["reward_range"][1])
+    after = {"rounds": rounds + 1, "accuracy": (reward + 1) / (rounds + 1)}
+    assert_holds(recommender.summary(), after)
+
+
+@pytest.mark.parametrize("path", [p for p in RECOMMENDERS if "rich" in p.name], ids=sample_id)
+def test_a_saved_recommender_remembers_its_log_and_its_retired_arm(path):
     recommender = Recommender.load(path)
-    scores = json.loads((path.parent / "_scores.json").read_text())[path.name]
-    assert recommender.scores("u0", FEATURES) == pytest.approx(scores)
-    assert recommender.reward("open", 1)
-    assert [recommender.summary()[key] for key in ("rounds", "users")] == [31, 3]
+    with pytest.raises(InvalidInput, match="learned already"):
+        recommender.warm_start(LEARNED_LOG)
+    assert sorted(recommender.decide("u0", slots=3, eligible=[*"abcd"]).arms) == [*"abc"]
 
 
-def stored_log(monkeypatch, path, spoil=lambda value: value):
-    log = MemoryLog(monkeypatch)
-    for topic, key, value in json.loads(path.read_text()):
-        value = value and spoil(b64decode(value))
-        if topic == "t.catalogue":
-            log.changes.append(decode_change(value))
-        else:
-            log.append(topic, 0, key and key.encode(), value)
-    return log
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("name-*/export.*")), ids=sample_id)
+def test_an_exported_log_gives_the_same_rounds(path):
+    stored = json_lines(path.with_name(f"rounds-of-{path.suffix[1:]}.jsonl"))
+    assert_holds(json.loads(json.dumps(read_log(path))), stored)
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.glob("snapshot-*.json")), ids=lambda p: p.name)
-def test_a_stored_snapshot_opens_whole(monkeypatch, path):
-    async def restore(log):
-        owner = await Owner(log, SETTINGS).start()
-        send(log, "rewards", id="open", user="u0", reward=1)
-        send(log, "contexts", id=0, user="u0")  # remembered, so it gets no decision
-        send(log, "contexts", id="early", user="u1", policy="main")
-        await owner.drain()
-        return owner.shard.partition
+@pytest.mark.parametrize("folder", NAMES, ids=sample_id)
+def test_a_catalogue_loses_nothing_when_read_and_written(folder):
+    for record in select(read_records(folder / "records.jsonl"), "catalogue"):
+        [written] = encode_change(decode_change(record.value))
+        assert_holds(json.loads(written), json.loads(record.value))
 
-    log = stored_log(monkeypatch, path)
-    partition = asyncio.run(restore(log))
-    counts = {label: part.counts(Unserved()) for label, part in partition.parts.items()}
-    assert {label: (c.rounds, c.reward) for label, c in counts.items()} == {
-        "main": (8, 2),
-        "sw-linucb": (6, 6),
-    }
-    assert partition.parts["sw-linucb"].model.sums[0]["0.ridge.moment"][:, 0].sum() == 6
-    assert (sorted(partition.users), log.ends["t.decisions", 0]) == (["u0", "u1", "u2"], 14)
+
+def output(system, *command):
+    done = system.run(*command, "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("folder", NAMES, ids=sample_id)
+def test_the_commands_read_a_stored_name_as_its_release_did(system, folder, tmp_path):
+    put_back(system, read_records(folder / "records.jsonl"))
+    for command in (["status"], ["audit"], ["arms", "list"]):
+        stored = json.loads((folder / f"{command[0]}.json").read_text())
+        assert_holds(output(system, *command), stored, command[0])
+    system.run("export", tmp_path / "export.jsonl").check_returncode()
+    assert_holds(json_lines(tmp_path / "export.jsonl"), json_lines(folder / "export.jsonl"))
+
+
+def events_after_the_crash(records):
+    """Return what callers sent while no worker ran. Their times are the sample's, not today's."""
+    now = max(record.time for record in records)
+
+    def event(kind, time=now, **fields):
+        key = fields["user"].encode()
+        return StoredRecord(kind, partition_of(key, 2), time, key, json.dumps(fields).encode())
+
+    events = []
+    for decision in (json.loads(record.value) for record in select(records, "decisions")):
+        names = {"id": decision["id"], "user": decision["user"]}
+        if decision.get("deferred"):
+            events.append(event("rewards", **names, type="activate"))
+        if decision["id"].startswith(("open", "unsaved")):
+            events.append(event("rewards", **names, rewards={decision["arms"][0]: 3}))
+    events.append(event("contexts", id="early", user="bob", policy="main"))
+    # This one is as old as the `forget`, so it must not bring its user back.
+    rewards = select(records, "rewards")
+    [forgotten_at] = [record.time for record in rewards if b'"forget"' in record.value]
+    events.append(event("contexts", forgotten_at, id="overtaken", user="gone", policy="main"))
+    events.append(event("rewards", id="overtaken", user="gone", reward=3))
+    # These are repeats: a settled context, a forwarded reward, and the rows of a warm start.
+    events.append(event("contexts", id="counted-0", user="ann"))
+    return events + [r._replace(time=now) for r in rewards if r.headers or b'"logged"' in r.value]
+
+
+@pytest.fixture(scope="module", params=NAMES, ids=sample_id)
+def taken_over(request, broker, tmp_path_factory):
+    """A sample's folder, and its name once today's worker has caught up with it."""
+    records = read_records(request.param / "records.jsonl")
+    with System(broker, tmp_path_factory.mktemp("taken-over")) as system:
+        system.set(config=request.param / "evenhand.toml")
+        put_back(system, records + events_after_the_crash(records))
+        system.start("worker").ready()
+        system.drained()
+        yield request.param, system
+
+
+def assert_first_snapshot_holds(system, records, partition):
+    """A new owner saves before it reads any event, so that snapshot is the sample, saved again."""
+    stored = select(records, "state", partition)
+    written = select(records_of(system, ["state"]), "state", partition)[len(stored) :]
+    old, new = reader.manifests(stored)[-1], reader.manifests(written)[0]
+    expected = reader.read_snapshot(stored, old)
+    # These move on in the manifest even when no segment is written.
+    join = expected["private"]["join"]
+    join |= {field: old["progress"][field] for field in ("horizon", "outcomes")}
+    join["cohorts"] = {entry for entry in join["cohorts"] if entry[1] >= join["horizon"]}
+    assert_same_state(reader.read_snapshot(written, new), expected)
+
+    # A later format may keep a field elsewhere. Its own sample then guards its names.
+    if new["format"] == old["format"]:
+        assert new.keys() >= old.keys() and new["progress"].keys() >= old["progress"].keys()
+    kept = (old["progress"].keys() & new["progress"].keys()) - CHANGED_BY_TAKEOVER
+    assert_holds(new["progress"], {field: old["progress"][field] for field in kept}, "progress")
+
+    [summary], [summary_now] = (
+        reader.segments(*snapshot, "summary") for snapshot in ((stored, old), (written, new))
+    )
+    for label, (lifetime, _) in summary.items():
+        assert summary_now[label][0].keys() >= lifetime.keys()
+
+
+@pytest.mark.parametrize("partition", [0, 1])
+def test_a_worker_loses_nothing_of_a_stored_name(taken_over, partition):
+    folder, system = taken_over
+    assert_first_snapshot_holds(system, read_records(folder / "records.jsonl"), partition)
+
+
+def test_a_worker_counts_what_was_open_once_and_no_repeat(taken_over):
+    folder, system = taken_over
+    before, after = json.loads((folder / "status.json").read_text()), output(system, "status")
+    decisions = system.events("decisions")
+    ids = [decision["id"] for decision in decisions]
+    assert len(ids) == len(set(ids))
+    settled = [d for d in decisions if d["id"].startswith(("open", "unsaved", "early", "overt"))]
+    assert len(settled) == 30
+
+    counted = before["outcomes"]["counted"] + len(settled)
+    outcomes = {outcome: count for outcome, count in after["outcomes"].items() if count}
+    assert outcomes == {"counted": counted, "defaulted": 6, "cancelled": 1}
+    assert after["rejected"] == before["rejected"]
+    for label, was in before["policies"].items():
+        more = sum(decision["policy"] == label for decision in settled)  # each earned the most
+        rounds, reward = was["rounds"] + more, was["rounds"] * was["accuracy"] + more
+        assert_holds(after["policies"][label], {"rounds": rounds, "accuracy": reward / rounds})
+
+
+def test_the_audit_agrees_after_a_takeover(taken_over):
+    """It recounts the models' sums, so it would see a warm start's row learned twice."""
+    _, system = taken_over
+    assert_holds(output(system, "audit"), {"verdict": "agrees", "users": 4, "unread": 0})
+
+
+def test_a_stored_name_remembers_its_warm_start_and_not_its_forgotten_user(taken_over):
+    folder, system = taken_over
+    system.run("arms", "add", "d").check_returncode()  # or else its row would be skipped
+    said = system.run("warm-start", folder / "warm-start.jsonl").stdout
+    assert said.count("has learned this log already") == 6
+    assert not output(system, "explain", "--user", "gone", "--features", "{}")["known"]
+
+
+def test_a_worker_loses_nothing_of_the_first_sample_of_a_snapshot(system):
+    """It is from before the release, and holds one partition's records without their times."""
+    rows = json.loads((SAMPLES / "snapshot-1.json").read_text())
+    records = [
+        StoredRecord(topic[2:], 0, 1_000_000, key and key.encode(), value and b64decode(value))
+        for topic, key, value in rows
+    ]
+    put_back(system, records)
+    system.set(policy="main=personal sw-linucb")
+    system.start("worker").ready()
+    assert_first_snapshot_holds(system, records, 0)
 
 
 @pytest.mark.parametrize(
@@ -73,53 +243,15 @@ def test_a_stored_snapshot_opens_whole(monkeypatch, path):
         (lambda value: value.replace(b'"format":1', b'"format":99'), "upgrade evenhand"),
         (lambda value: value[:-3] if value[0] == 0 else value, "damaged"),
     ],
+    ids=["later", "damaged"],
 )
-def test_state_that_cannot_be_read_stops_the_start(monkeypatch, spoil, remedy):
-    log = stored_log(monkeypatch, SAMPLES / "snapshot-1.json", spoil)
-    with pytest.raises(StateMismatch, match=remedy):
-        asyncio.run(Owner(log, SETTINGS).start())
-
-
-def send(log, kind, **event):
-    log.append(f"t.{kind}", 0, None, json.dumps(event).encode())
-
-
-def add_recommender_samples(folder):
-    folder.mkdir(exist_ok=True)
-    index = folder / "_scores.json"
-    scores = json.loads(index.read_text()) if index.exists() else {}
-    for policy in POLICIES.keys() - scores.keys():
-        recommender = Recommender(policy, {"a": {"size": 1}, "b": {"size": -1}}, seed=0)
-        for number in range(30):
-            decision = recommender.decide(f"u{number % 3}", FEATURES)
-            recommender.reward(decision.id, (decision.arms == ["a"]) != (number % 3 == 0))
-        recommender.decide("u0", FEATURES, id="open")
-        recommender.save(folder / policy)
-        scores[policy] = recommender.scores("u0", FEATURES)
-    index.write_text(json.dumps(scores, indent=1, sort_keys=True) + "\n")
-
-
-async def add_snapshot_sample(path):
-    log = MemoryLog(pytest.MonkeyPatch())
-    owner = await Owner(log, SETTINGS).start()
-    for number in range(12):
-        names = {"id": number, "user": f"u{number % 3}"}
-        policy = ("main", "sw-linucb")[number % 2]
-        send(log, "contexts", **names, features=FEATURES, eligible=["a", "b"], policy=policy)
-        send(log, "rewards", **names, reward=number % 2)
-    send(log, "rewards", id="early", user="u1", reward=1)
-    for _ in ("a base", "a delta"):
-        await owner.drain()
-        await owner.save()
-        send(log, "contexts", id="open", user="u0", features=FEATURES, policy="main")
-    records = [("t.catalogue", None, value) for c in log.changes for value in encode_change(c)]
-    for topic in ("t.contexts", "t.decisions", "t.rewards", "t.state"):
-        records += [(topic, record.key, record.value) for record in log.records[topic, 0]]
-    rows = [[t, k and k.decode(), v and b64encode(v).decode()] for t, k, v in records]
-    path.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
-
-
-if __name__ == "__main__":
-    add_recommender_samples(SAMPLES / f"recommender-{FORMAT}")
-    if not (snapshot := SAMPLES / f"snapshot-{FORMAT}.json").exists():
-        asyncio.run(add_snapshot_sample(snapshot))
+def test_state_that_cannot_be_read_stops_the_start(system, spoil, remedy):
+    records = [
+        r._replace(value=spoil(r.value)) if r.kind == "state" and r.value else r
+        for r in read_records(SAMPLES / "name-1" / "records.jsonl")
+    ]
+    put_back(system, records)
+    system.set(config=SAMPLES / "name-1" / "evenhand.toml")
+    worker = system.start("worker")
+    assert worker.wait(300) == 2
+    assert remedy in worker.said()
