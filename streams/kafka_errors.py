@@ -39,8 +39,7 @@ RETRIABLE: tuple[type[Exception], ...] = (
     *(
         kind
         for kind in vars(errors).values()
-        if isinstance(kind, type) and issubclass(kind, errors.KafkaError)
-        if kind.retriable or getattr(kind, "errno", None) in _ALSO_RETRIABLE
+        if getattr(kind, "retriable", False) or getattr(kind, "errno", None) in _ALSO_RETRIABLE
     ),
     *_NO_ANSWER,
     *_STALE_PRODUCER,

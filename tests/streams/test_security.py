@@ -8,10 +8,13 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 from evenhand import Client
 from evenhand.bandits.errors import Failure
 from evenhand.streams.broker import Broker
+from evenhand.streams.cluster import admin_client
+from evenhand.streams.topics import ensure_topics
 from tests.support import free_port
 from tests.system import System
 
@@ -48,6 +51,9 @@ def secured(tmp_path_factory):
         "listener.security.protocol.map": protocols,
         "sasl.enabled.mechanisms": "PLAIN",
         "listener.name.sasl_ssl.plain.sasl.jaas.config": users,
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": "true",
+        "super.users": "User:ANONYMOUS",  # the broker itself
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": str(folder / "broker.pem"),
     }
@@ -98,3 +104,20 @@ def test_a_client_names_the_cause_without_reading_the_log(secured, mistake, caus
     security = {name: getattr(secured.settings, name) for name in names} | mistake
     with pytest.raises(Failure, match=cause):
         Client(secured.broker, secured.name, patience=1, **security)
+
+
+def test_a_worker_that_may_not_write_stops_and_names_the_acl(secured):
+    with System(secured.broker, secured.folder) as system:
+        system.env = secured.env | {"EVENHAND_NAME": system.name}
+        system.settings = msgspec.structs.replace(secured.settings, name=system.name)
+        ensure_topics(system.settings)
+        state = ResourcePattern(ResourceType.TOPIC, system.topics.state)
+        rights = {ACLOperation.ALL: "ALLOW", ACLOperation.WRITE: "DENY"}
+        with admin_client(system.settings) as admin:
+            admin.create_acls(
+                [ACL("User:shop", "*", op, ACLPermissionType[v], state) for op, v in rights.items()]
+            )
+        done = system.run("worker", "--port", 0)
+    assert done.returncode == 1, done.stderr
+    assert f"cannot write {system.topics.state}" in done.stderr
+    assert "ACL that allows Write on the topic" in done.stderr
