@@ -5,23 +5,33 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from evenhand.agents.shard import Shard
 from evenhand.bandits.measures import Unserved
 from evenhand.bandits.tallies import LIFETIME
-from evenhand.streams.manifest import Progress, Totals
+from evenhand.streams.manifest import Manifest, PartitionStats, Totals
 from evenhand.streams.overview import Summary
-from evenhand.streams.snapshots import PRIVATE, SUMMARY, SUMS, Segment, SnapshotWriter, stream_of
+from evenhand.streams.snapshots import (
+    MARKS,
+    PRIVATE,
+    SUMMARY,
+    SUMS,
+    Segment,
+    SnapshotWriter,
+    stream_of,
+)
 from evenhand.streams.wire import Message, SoleWriter, Writer
 
 _encode = msgspec.msgpack.Encoder().encode
+_TotalsByLabel = dict[str, tuple[Totals, Totals]]  # lifetime and recent
 
 
 class Capture(NamedTuple):
     """A snapshot that shares no memory with the shard."""
 
     segments: dict[str, Segment]
-    progress: Progress
+    manifest: Manifest
 
 
 class Checkpoints:
@@ -38,31 +48,35 @@ class Checkpoints:
         self._snapshots, self._state, self._writer = snapshots, state, writer
         self._shares, self._unserved = shares, unserved
         self._summarised: object = None
+        self._totals: _TotalsByLabel = {}
+        self._marks = b""
 
-    def capture(self, shard: Shard, others: Iterable[Progress]) -> Capture:
-        """Copy what changed. `others` is the latest progress of the other partitions."""
-        partition, progress, join = shard.partition, shard.progress, shard.partition.join
-        progress.horizon, progress.open_decisions = join.horizon, join.open_count
-        progress.outcomes = dict(join.outcomes)
-        progress.forgotten = {u: t for u, t in progress.forgotten.items() if t >= join.horizon}
-
-        segments: dict[str, Segment] = {}
-        if self._summarised is None or shard.has_forgotten or partition.has_changed():
-            all_sums = self._snapshots.wants_base(SUMS)
-            # Old deltas would keep a forgotten user's rows.
-            all_private = self._snapshots.wants_base(PRIVATE) or shard.has_forgotten
-            sums, private = partition.dump(all_sums, all_private)
-            segments[SUMS] = Segment(_encode(sums), all_sums)
-            segments[PRIVATE] = Segment(_encode(private), all_private)
-            shard.has_forgotten = False
-        elsewhere = [each.totals for each in others]
+    def capture(self, shard: Shard, others: Iterable[Manifest]) -> Capture:
+        """Copy what changed. `others` are the latest manifests of the other partitions."""
+        join, marks = shard.partition.join, shard.marks
+        segments = self._state_segments(shard)
+        elsewhere = [manifest.stats.totals for manifest in others]
         if segments or self._summarised != (shard.period, elsewhere):
-            segments[SUMMARY] = Segment(_encode(self._summarise(shard, elsewhere)), is_base=True)
-            self._summarised = shard.period, elsewhere
-        return Capture(segments, msgspec.convert(msgspec.to_builtins(progress), Progress))
+            summary = self._summarise(shard, elsewhere)
+            segments[SUMMARY] = Segment(_encode(summary), is_base=True)
+            self._summarised, self._totals = (shard.period, elsewhere), _totals_of(summary)
+        marks.forgotten = {user: t for user, t in marks.forgotten.items() if t >= join.horizon}
+        if (encoded := _encode(marks)) != self._marks:
+            segments[MARKS], self._marks = Segment(encoded, is_base=True), encoded
+        everywhere = (both[0] for each in (*elsewhere, self._totals) for both in each.values())
+        stats = PartitionStats(
+            open_decisions=join.open_count,
+            outcomes=dict(join.outcomes),
+            zero_rewards=shard.has_zero_rewards,
+            totals=self._totals,
+            judged_over=_add(everywhere)[0],
+        )
+        progress, time = replace(shard.progress, horizon=join.horizon), self._writer.time
+        manifest = Manifest(time=time, progress=progress, config=shard.config, stats=stats)
+        return Capture(segments, manifest)
 
     async def write(self, capture: Capture) -> None:
-        plan = await asyncio.to_thread(self._snapshots.plan, *capture, self._writer.time)
+        plan = await asyncio.to_thread(self._snapshots.plan, *capture)
         tombstones: list[Message] = [(key, None) for key in plan.obsolete]
         # 1. The chunks: a crash here leaves the previous snapshot whole.
         await self._state.append(plan.chunks)
@@ -75,9 +89,20 @@ class Checkpoints:
         # 4. What was replaced. After a crash here, the next owner removes it.
         await self._state.append(tombstones)
 
-    def _summarise(
-        self, shard: Shard, elsewhere: list[dict[str, tuple[Totals, Totals]]]
-    ) -> Summary:
+    def _state_segments(self, shard: Shard) -> dict[str, Segment]:
+        if not (self._summarised is None or shard.has_forgotten or shard.partition.has_changed()):
+            return {}
+        all_sums = self._snapshots.wants_base(SUMS)
+        # Old deltas would keep a forgotten user's rows.
+        all_private = self._snapshots.wants_base(PRIVATE) or shard.has_forgotten
+        sums, private = shard.partition.dump(all_sums, all_private)
+        shard.has_forgotten = False
+        return {
+            SUMS: Segment(_encode(sums), all_sums),
+            PRIVATE: Segment(_encode(private), all_private),
+        }
+
+    def _summarise(self, shard: Shard, elsewhere: list[_TotalsByLabel]) -> Summary:
         summary: Summary = {}
         for label, part in shard.partition.parts.items():
             theirs = [totals[label] for totals in elsewhere if label in totals]
@@ -86,14 +111,14 @@ class Checkpoints:
                 for span, period in enumerate((LIFETIME, shard.period))
             )
             summary[label] = lifetime, recent
-        progress = shard.progress
-        progress.totals = {
-            label: ((lifetime.rounds, lifetime.reward), (recent.rounds, recent.reward))
-            for label, (lifetime, recent) in summary.items()
-        }
-        everywhere = (*elsewhere, progress.totals)
-        progress.judged_over = _add(both[0] for each in everywhere for both in each.values())[0]
         return summary
+
+
+def _totals_of(summary: Summary) -> _TotalsByLabel:
+    return {
+        label: ((lifetime.rounds, lifetime.reward), (recent.rounds, recent.reward))
+        for label, (lifetime, recent) in summary.items()
+    }
 
 
 def _add(totals: Iterable[Totals]) -> Totals:

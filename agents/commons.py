@@ -1,22 +1,29 @@
 """What a worker holds in common with the others: the catalogue, and every partition's share."""
 
 import asyncio
+import logging
 from collections.abc import Collection
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from evenhand.bandits.catalogue import Catalogue, Change, as_id
-from evenhand.bandits.errors import StateMismatch
+from evenhand.agents.startup import first_change, overgrowth
+from evenhand.agents.takeover import check_catalogue
+from evenhand.bandits.catalogue import Catalogue, Change
 from evenhand.bandits.learner import Learner
+from evenhand.bandits.memory import MemoryLimit
 from evenhand.bandits.partition import Blocks
 from evenhand.bandits.spec import Spec
 from evenhand.streams.changes import decode_change, encode_change
+from evenhand.streams.limits import empty_models, memory_limits
 from evenhand.streams.manifest import Manifest
 from evenhand.streams.restore import check_fits
 from evenhand.streams.settings import Settings
-from evenhand.streams.snapshots import SUMS, SnapshotReader
+from evenhand.streams.shares import Shares
+from evenhand.streams.snapshots import SUMS
 from evenhand.streams.topics import Topics
 from evenhand.streams.wire import Writer
+
+log = logging.getLogger(__name__)
 
 
 class Commons:
@@ -25,48 +32,49 @@ class Commons:
     def __init__(
         self, settings: Settings, specs: dict[str, Spec], partitions: int, writer: Writer
     ) -> None:
-        catalogue = Catalogue(settings.max_columns)
-        self.learner = Learner(catalogue, partitions, settings.features, settings.model_memory)
-        self.shares = [SnapshotReader([SUMS]) for _ in range(partitions)]
+        self.shares = Shares(partitions, [SUMS])
         self.catalogue_end = 0  # the offset up to which changes are applied
+        self.assigned: Collection[int] = ()  # the partitions that are this worker's now
         self._settings, self._specs, self._writer = settings, specs, writer
         self._topics = Topics.of(settings.name)
+        self.learner = self._new_learner(Catalogue(settings.max_columns))
         self._changes: list[Change] = []
-        self._read_end = 0
+        self._read_start = self._read_end = 0  # of the catalogue
         self._news = asyncio.Event()
         self._merged: dict[int, tuple[int, int, int]] = {}  # epoch, and the range of chunks
 
     async def start(self, reader: AIOKafkaConsumer) -> None:
         """Read all there is, check it against the settings, and build the models."""
-        settings, learner = self._settings, self.learner
-        places = [TopicPartition(self._topics.shares, n) for n in range(len(self.shares))]
-        places.append(TopicPartition(self._topics.catalogue, 0))
-        reader.assign(places)
-        for place, end in (await reader.end_offsets(places)).items():
-            while await reader.position(place) < end:
-                await self._read(reader)
-        for manifest in self.manifests().values():
+        shares = [TopicPartition(self._topics.shares, n) for n in range(len(self.shares))]
+        catalogue = TopicPartition(self._topics.catalogue, 0)
+        reader.assign([*shares, catalogue])
+        # Shares first, so that the catalogue has every change that they cover.
+        await self._read_to_end(reader, shares)
+        manifests = list(self.shares.latest().values())
+        await self._read_to_end(reader, [catalogue])
+        for manifest in manifests:
             self._check(manifest)
+            check_catalogue(self._topics, 0 if self._read_start else self._read_end, manifest)
+        models = empty_models(self._settings.policy, len(shares))
+        limit = MemoryLimit(models, self._settings.model_memory)
+        if sizes := overgrowth(self._changes, manifests, limit, len(shares)):
+            await self._register_alone(reader, Change(truncate=sizes, within=sizes))
         await self.catch_up()
-        catalogue = learner.catalogue
-        if catalogue.columns.limit != settings.max_columns and catalogue.columns.width() > 1:
-            raise StateMismatch(
-                f"columns were given out with max_columns = {catalogue.columns.limit}, not "
-                f"{settings.max_columns}; restore it, use a new --name, or run `evenhand reset`"
-            )
-        for spec in self._specs.values():
-            learner.add_model(spec)
-        listed = [as_id(arm, "arms") for arm in settings.arms] or None
-        change = Change(settings.max_columns, listed=listed, closed=settings.closed_catalogue)
-        learner.check_room(change)
-        await self._writer.write(self._topics.catalogue, 0, _messages(change))
+        while True:
+            change = first_change(self.learner.catalogue, self._settings, limit)
+            await self._register_alone(reader, change)
+            if not self.learner.catalogue.is_grown_by(change):  # or else another took the room
+                break
+        stored = {label for manifest in manifests for label in manifest.config.policies}
+        self.learner = self._new_learner(self.learner.catalogue)  # it may have been truncated
+        for label, spec in sorted(self._specs.items(), key=lambda item: item[0] not in stored):
+            self.learner.add_model(spec, is_stored=label in stored)
+        if limit.needed(sizes := self.learner.catalogue.sizes()) > limit.mib:
+            log.warning("serving what is stored, but it may not grow: %s", limit.refusal(sizes))
 
     async def follow(self, reader: AIOKafkaConsumer) -> None:
         while True:
             await self._read(reader)
-
-    def manifests(self) -> dict[int, Manifest]:
-        return {n: share.manifest for n, share in enumerate(self.shares) if share.manifest}
 
     async def register(self, change: Change) -> None:
         """Propose a change, and apply it in whatever order the log gave it."""
@@ -85,7 +93,7 @@ class Commons:
     def merge(self, owned: Collection[int]) -> None:
         """Replace the other partitions' sums with their latest shares."""
         models = self.learner.models
-        for number, manifest in self.manifests().items():
+        for number, manifest in self.shares.latest().items():
             share, version = self.shares[number], (manifest.epoch, *manifest.streams[SUMS])
             held = self._merged.get(number, (-1, 0, 0))
             if number in owned:
@@ -107,13 +115,34 @@ class Commons:
             model.refresh()
 
     def _check(self, manifest: Manifest) -> None:
-        check_fits(manifest.progress, self._specs, self._settings.reward_range, len(self.shares))
+        check_fits(manifest.config, self._specs, self._settings.reward_range, len(self.shares))
+
+    def _new_learner(self, catalogue: Catalogue) -> Learner:
+        rules, limit = self._settings.features, self._settings.model_memory
+        return Learner(catalogue, len(self.shares), rules, limit, self._other_limits)
+
+    def _other_limits(self) -> list[MemoryLimit]:
+        """Every worker holds the whole catalogue, so it may grow only as far as all allow."""
+        theirs = [m for number, m in self.shares.latest().items() if number not in self.assigned]
+        return memory_limits(theirs, len(self.shares))
+
+    async def _register_alone(self, reader: AIOKafkaConsumer, change: Change) -> None:
+        """As `register`, while `follow` does not run yet."""
+        await self._writer.write(self._topics.catalogue, 0, _messages(change))
+        await self._read_to_end(reader, [TopicPartition(self._topics.catalogue, 0)])
+        await self.catch_up()
+
+    async def _read_to_end(self, reader: AIOKafkaConsumer, places: list[TopicPartition]) -> None:
+        for place, end in (await reader.end_offsets(places)).items():
+            while await reader.position(place) < end:
+                await self._read(reader)
 
     async def _read(self, reader: AIOKafkaConsumer) -> None:
         for place, records in (await reader.getmany(timeout_ms=500)).items():
             for record in records:
                 if place.topic == self._topics.catalogue:
                     self._changes.append(decode_change(record.value))
+                    self._read_start = self._read_start if self._read_end else record.offset
                     self._read_end = record.offset + 1
                     self._news.set()
                 else:

@@ -2,43 +2,45 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from typing import NamedTuple
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.streams.events import Record, Rejection, encode
-from evenhand.streams.headers import Origin
+from evenhand.streams.headers import TIMEOUT, Origin, timeout_of
 from evenhand.streams.topics import Topics
 from evenhand.streams.wire import Headers, Message, Writer
 
 
-class Letter(NamedTuple):
-    message: Message
-    headers: Headers
-
-
-class Mail:
-    """Must be delivered before the next snapshot, after which its sources are not read again."""
+class SideOutputs:
+    """Must be flushed before the next snapshot, after which their sources are not read again."""
 
     def __init__(self, topics: Topics, partition: int) -> None:
-        self.letters: dict[tuple[str, int], list[Letter]] = defaultdict(list)
-        self.rejections: Counter[str] = Counter()
-        self.forwarded = 0
+        self._rejections: Counter[str] = Counter()
+        self._forwarded = 0
+        self._records: dict[tuple[str, int], list[tuple[Message, Headers]]] = defaultdict(list)
         self._topics, self._partition = topics, partition
 
     def reject(self, error: InvalidInput, kind: str, offset: int, value: bytes | None) -> None:
         topic = getattr(self._topics, kind)
         rejection = Rejection.of(error, topic, self._partition, offset, value or b"")
-        self.letters[self._topics.rejected, 0].append(Letter((None, encode(rejection)), []))
-        self.rejections[error.field] += 1
+        self._records[self._topics.rejected, 0].append(((None, encode(rejection)), []))
+        self._rejections[error.field] += 1
 
     def forward(self, kind: str, home: int, key: bytes, record: Record) -> None:
-        origin = Origin(self._partition, record.offset, record.timestamp)
-        letter = Letter((key, record.value), [origin.header()])
-        self.letters[getattr(self._topics, kind), home].append(letter)
-        self.forwarded += 1
+        headers = [Origin(self._partition, record.offset, record.timestamp).header()]
+        if (timeout := timeout_of(record)) is not None:
+            headers.append((TIMEOUT, b"%d" % timeout))
+        self._records[getattr(self._topics, kind), home].append(((key, record.value), headers))
+        self._forwarded += 1
 
-    async def deliver(self, writer: Writer) -> None:
-        letters, self.letters = self.letters, defaultdict(list)
-        await asyncio.gather(
-            *(writer.write(*place, *zip(*sent, strict=True)) for place, sent in letters.items())
-        )
+    def take_counts(self) -> tuple[Counter[str], int]:
+        """Return the rejections by field, and the events forwarded, since the last call."""
+        counts = self._rejections, self._forwarded
+        self._rejections, self._forwarded = Counter(), 0
+        return counts
+
+    async def flush(self, writer: Writer) -> None:
+        if self._records:
+            records, self._records = self._records, defaultdict(list)
+            await asyncio.gather(
+                *(writer.write(*place, *zip(*sent, strict=True)) for place, sent in records.items())
+            )

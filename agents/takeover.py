@@ -6,7 +6,7 @@ from typing import NamedTuple
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from msgspec.structs import replace
 
-from evenhand.agents.mail import Mail
+from evenhand.agents.mail import SideOutputs
 from evenhand.agents.shard import Decided, Shard
 from evenhand.bandits.errors import StateMismatch
 from evenhand.bandits.join import Terms
@@ -15,7 +15,7 @@ from evenhand.bandits.rewards import scale_default
 from evenhand.bandits.spec import Spec
 from evenhand.streams import wire
 from evenhand.streams.events import Effective, decode_decision
-from evenhand.streams.manifest import Progress
+from evenhand.streams.manifest import Manifest, Progress, WorkerConfig, damaged
 from evenhand.streams.restore import check_fits, restore_partition
 from evenhand.streams.settings import Settings
 from evenhand.streams.snapshots import SnapshotReader, claim_key
@@ -31,7 +31,7 @@ class Estate(NamedTuple):
     epoch: int
     snapshot: SnapshotReader
     state_end: int
-    progress: Progress
+    manifest: Manifest  # its offsets are past whatever retention has deleted
     decided: list[Decided]
     decisions_end: int
     catalogue_end: int  # far enough for the snapshot and for those decisions
@@ -57,8 +57,8 @@ async def claim(
         state_end = record.offset + 1
     if snapshot.epoch != ack.offset:
         raise wire.Fenced(f"another worker has claimed partition {number}")
-    progress = replace(snapshot.manifest.progress) if snapshot.manifest else Progress()
-    await _check_retention(prober, topics, number, progress, skip_lost or snapshot.manifest is None)
+    manifest, skip = snapshot.manifest or Manifest(), skip_lost or snapshot.manifest is None
+    progress = await _readable(prober, topics, number, manifest.progress, skip)
     # 3. Read the decisions made since, which users may have seen.
     decided, end, is_effective = [], progress.decisions, Effective(progress.contexts - 1)
     async for record in wire.read_to_end(settings, topics.decisions, number, end):
@@ -71,34 +71,48 @@ async def claim(
             decided.append(Decided(record.offset, record.timestamp, decision))
     catalogue = TopicPartition(topics.catalogue, 0)
     catalogue_end = (await prober.end_offsets([catalogue]))[catalogue]
-    return Estate(number, ack.offset, snapshot, state_end, progress, decided, end, catalogue_end)
+    check_catalogue(topics, catalogue_end, manifest)
+    manifest = replace(manifest, progress=progress)
+    return Estate(number, ack.offset, snapshot, state_end, manifest, decided, end, catalogue_end)
+
+
+def check_catalogue(topics: Topics, end: int, manifest: Manifest) -> None:
+    """Raise StateMismatch if the catalogue lacks changes that the stored state was built on."""
+    if end < manifest.progress.catalogue:
+        raise damaged(f"{topics.catalogue}, which names the arms, was deleted or cut short")
 
 
 def make_shard(
     estate: Estate, learner: Learner, specs: dict[str, Spec], settings: Settings, owner: str
 ) -> Shard:
     """Restore the shard, and put it under today's settings."""
-    if estate.snapshot.manifest:
-        check_fits(estate.progress, specs, settings.reward_range, learner.partitions)
-    terms, progress = terms_of(settings), estate.progress
-    partition = restore_partition(
-        estate.snapshot, learner, estate.number, terms, specs, settings.seed
+    stored, snapshot, terms = estate.manifest.config, estate.snapshot, terms_of(settings)
+    if snapshot.manifest:
+        check_fits(stored, specs, settings.reward_range, learner.partitions)
+    partition = restore_partition(snapshot, learner, estate.number, terms, specs, settings.seed)
+    has_terms = bool(stored.terms) and stored.terms[-1][1] == terms
+    has_rules = stored.feature_rules[-1:] == [settings.features]
+    config = WorkerConfig(
+        policies={label: part.model.spec.text for label, part in partition.parts.items()},
+        serving=list(specs),
+        terms=stored.terms + ([] if has_terms else [(estate.manifest.progress.contexts, terms)]),
+        reward_range=settings.reward_range,
+        feature_rules=stored.feature_rules + ([] if has_rules else [settings.features]),
+        model_memory=settings.model_memory,
+        partitions=learner.partitions,
+        owner=owner,
     )
-    if not progress.terms or progress.terms[-1][1] != terms:
-        progress.terms = [*progress.terms, (progress.contexts, terms)]
-    if progress.feature_rules[-1:] != [settings.features]:
-        progress.feature_rules = [*progress.feature_rules, settings.features]
-    progress.policies = {label: part.model.spec.text for label, part in partition.parts.items()}
-    progress.serving, progress.owner, progress.partitions = list(specs), owner, learner.partitions
-    progress.reward_range, progress.model_memory = settings.reward_range, settings.model_memory
     # Without a manifest there is no record of a former owner's policies.
     decided = [each for each in estate.decided if each.decision.policy in partition.parts]
-    return Shard(partition, progress, decided, Mail(Topics.of(settings.name), estate.number))
+    outputs = SideOutputs(Topics.of(settings.name), estate.number)
+    manifest = replace(estate.manifest, config=config)
+    return Shard(partition, manifest, snapshot.marks(), decided, outputs)
 
 
-async def _check_retention(
+async def _readable(
     prober: AIOKafkaConsumer, topics: Topics, number: int, progress: Progress, skip: bool
-) -> None:
+) -> Progress:
+    """Return the offsets to go on from. Only with `skip` may they pass over deleted records."""
     kinds = {
         TopicPartition(getattr(topics, k), number): k for k in ("contexts", "rewards", "decisions")
     }
@@ -116,4 +130,6 @@ async def _check_retention(
                 f"partition {number}, before a worker had read them. Start once with --skip-lost "
                 "to go on without them, and raise the topic's retention"
             )
-        setattr(progress, kind, max(offset, starts[place]))
+    return replace(
+        progress, **{kind: max(getattr(progress, kind), starts[p]) for p, kind in kinds.items()}
+    )

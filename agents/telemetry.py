@@ -37,7 +37,7 @@ class Telemetry:
         self._warn_of_clicks_only([tenure.shard for tenure in tenures])
         now, columns = time.monotonic(), commons.learner.catalogue.columns
         shared = min(
-            (manifest.time for manifest in commons.manifests().values()), default=broker_time
+            (manifest.time for manifest in commons.shares.latest().values()), default=broker_time
         )
         self._metrics.report(
             WorkerGauges(
@@ -52,23 +52,22 @@ class Telemetry:
         )
 
     def collect(self, shard: Shard) -> None:
-        metrics, mail, outcomes = self._metrics, shard.mail, shard.partition.join.outcomes
-        for label, count in shard.decided.items():
+        metrics, outcomes = self._metrics, shard.partition.join.outcomes
+        taken, (rejections, forwarded) = shard.take_metrics(), shard.outputs.take_counts()
+        for label, count in taken.decided.items():
             metrics.decided(label, count)
         for outcome, count in (Counter(outcomes) - self._reported[shard]).items():
             metrics.rewards(outcome, count)
-        for field, count in mail.rejections.items():
+        for field, count in rejections.items():
             metrics.rejected(field, count)
-        metrics.forwarded(mail.forwarded)
-        metrics.observe_latency(_seconds(shard.latencies))
-        metrics.observe_reward_delay(_seconds(shard.reward_delays))
+        metrics.forwarded(forwarded)
+        metrics.observe_latency(_seconds(taken.latencies))
+        metrics.observe_reward_delay(_seconds(taken.reward_delays))
         self.watch(shard)
-        shard.decided, shard.latencies, shard.reward_delays = Counter(), [], []
-        mail.rejections, mail.forwarded = Counter(), 0
 
     def _warn_of_clicks_only(self, shards: Sequence[Shard]) -> None:
         counted = sum(shard.partition.join.outcomes["counted"] for shard in shards)
-        has_zeros = any(shard.progress.zero_rewards for shard in shards)
+        has_zeros = any(shard.has_zero_rewards for shard in shards)
         if self._may_warn and counted >= _ENOUGH_REWARDS and not has_zeros:
             self._may_warn = False
             log.warning(

@@ -1,6 +1,7 @@
 """A worker's hold on one partition: feeding its shard, and writing what the shard produces."""
 
 import asyncio
+import math
 import time
 from bisect import bisect_left
 from collections import deque
@@ -14,6 +15,7 @@ from evenhand.agents.checkpoints import Checkpoints
 from evenhand.agents.commons import Commons
 from evenhand.agents.shard import Shard
 from evenhand.agents.takeover import Estate
+from evenhand.bandits.catalogue import Change
 from evenhand.bandits.measures import Unserved
 from evenhand.streams.app import Batch, Feed
 from evenhand.streams.events import Record
@@ -23,7 +25,9 @@ from evenhand.streams.topics import Topics
 from evenhand.streams.wire import SoleWriter, Writer
 
 _MOST_EARLY = 20_000  # rewards held for contexts that are still to be read
+_LEAD_MS = 5000  # rewards that are less far ahead of the contexts are read regardless
 _MOST_PROBES = 64
+_BATCH_SECONDS = 0.01  # of deciding contexts that have deadlines, between looks at the clock
 
 
 class Probe(NamedTuple):
@@ -33,6 +37,7 @@ class Probe(NamedTuple):
     rewards: int
     read_through: int  # the broker's time, before the ends were fetched
     horizon: int  # the time through which all partitions had forwarded, before then
+    taken_at: float = 0.0  # on the monotonic clock
 
 
 class Tenure:
@@ -44,6 +49,7 @@ class Tenure:
         self.saved_at: float | None = None  # nothing is read until the first snapshot is written
         self.saving: asyncio.Task[None] | None = None
         self.captured_at = 0.0
+        self.caught_up_at = -math.inf  # all that Kafka held then has been read
         self.followed: set[str] = set()
         topics = Topics.of(settings.name)
         self.places = {
@@ -53,6 +59,8 @@ class Tenure:
         self._decisions = SoleWriter(writer, topics.decisions, number, estate.decisions_end)
         self._probes: deque[Probe] = deque()
         self._ends = Probe(0, 0, 0, 0)
+        self._last_times = {"contexts": 0, "rewards": 0}  # of the records read
+        self._batch_size = 16.0
         leftovers = {*estate.snapshot.records, *commons.shares[number].records}
         self._checkpoints = Checkpoints(
             SnapshotWriter(estate.epoch, leftovers),
@@ -70,7 +78,11 @@ class Tenure:
         """Follow the inputs. Rewards wait while they are far ahead of their contexts."""
         if self.saved_at is None:
             return
-        is_ahead = len(self.shard.partition.join.early) > _MOST_EARLY and self.lag("contexts")
+        is_ahead = (
+            len(self.shard.partition.join.early) > _MOST_EARLY
+            and self.lag("contexts")
+            and self._last_times["rewards"] > self._last_times["contexts"] + _LEAD_MS
+        )
         wanted = {"contexts"} if is_ahead else {"contexts", "rewards"}
         for kind in wanted ^ self.followed:
             feed.follow(
@@ -86,17 +98,13 @@ class Tenure:
             if batch is None or batch.start > getattr(shard.progress, kind):
                 continue  # fetched before we last said where to read
             while records := self._unread(kind, batch.records):
-                if kind == "contexts":
-                    shard.commit(await self._decisions.append(shard.decide(records)))
-                else:
-                    shard.hear(records)
-                if shard.needs is not None:
-                    await self._commons.register(shard.needs)
-                    shard.needs = None
+                needs = await self._decide(records) if kind == "contexts" else shard.hear(records)
+                if needs is not None:
+                    await self._commons.register(needs)
+                self._last_times[kind] = records[-1].timestamp
             setattr(shard.progress, kind, max(batch.end, getattr(shard.progress, kind)))
         shard.learn(self._pass_probes())
-        if shard.mail.letters:
-            await shard.mail.deliver(self._writer)
+        await shard.outputs.flush(self._writer)
 
     def add_probe(self, probe: Probe) -> None:
         self._ends = probe
@@ -115,7 +123,7 @@ class Tenure:
         progress, logged = self.shard.progress, self.shard.logged
         progress.decisions = logged[0].offset if logged else self._decisions.end
         progress.catalogue = self._commons.catalogue_end
-        others = [m.progress for n, m in self._commons.manifests().items() if n != self.number]
+        others = [m for n, m in self._commons.shares.latest().items() if n != self.number]
         capture = self._checkpoints.capture(self.shard, others)
         self.captured_at = captured_at = time.monotonic()
 
@@ -136,6 +144,15 @@ class Tenure:
         self.save()
         await self.finish_saving()
 
+    async def _decide(self, records: Sequence[Record]) -> Change | None:
+        began = time.monotonic()
+        decisions, needs = self.shard.decide(records, self._writer.now(), self._batch_size)
+        if decisions:
+            rate = len(decisions) / max(1e-6, time.monotonic() - began)
+            self._batch_size = max(1.0, min(2 * self._batch_size, rate * _BATCH_SECONDS))
+        self.shard.commit(await self._decisions.append(decisions))
+        return needs
+
     def _unread(self, kind: str, records: Sequence[Record]) -> Sequence[Record]:
         offset = getattr(self.shard.progress, kind)
         return records[bisect_left(records, offset, key=attrgetter("offset")) :]
@@ -145,4 +162,5 @@ class Tenure:
         while self.has_passed_probe():
             probe = self._probes.popleft()
             self.shard.progress.read_through, horizon = probe.read_through, probe.horizon
+            self.caught_up_at = probe.taken_at
         return horizon

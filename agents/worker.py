@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 _GRACE_MS = 250  # for brokers whose clocks differ, and for records that await their replicas
 _RETRY_SECONDS = 1.0  # also lets a worker that was frozen learn that it has lost the partition
 _MERGE_SECONDS = 0.1
+_PROBE_SECONDS = 1.0  # at most, between looks at the ends of the inputs
+_BEHIND_SECONDS = 5.0  # a worker that is further behind than this is not ready
 
 
 class Worker:
@@ -50,7 +52,8 @@ class Worker:
         self._probed_at = self._merged_at = 0.0
 
     def is_ready(self) -> bool:
-        is_serving = all(tenure.followed for tenure in self.tenures.values())
+        lately = time.monotonic() - _BEHIND_SECONDS
+        is_serving = all(t.followed and t.caught_up_at > lately for t in self.tenures.values())
         return self._generation is not None and not self._claims and is_serving
 
     async def handle(self, fetch: Fetch, feed: Feed) -> None:
@@ -89,7 +92,7 @@ class Worker:
             tenure.followed = set()
         for number in fetch.partitions - self.tenures.keys():
             self._claim(number)
-        self._generation = fetch.generation
+        self._generation, self._commons.assigned = fetch.generation, fetch.partitions
         log.info("assigned partitions %s", sorted(fetch.partitions))
 
     def _claim(self, number: int, delay: float = 0.0) -> None:
@@ -115,6 +118,7 @@ class Worker:
         )
         self._telemetry.watch(shard)
         self.tenures[estate.number] = Tenure(estate, shard, commons, self._writer, self._settings)
+        self._probed_at = 0.0
 
     async def _guarded(self, number: int, work: Coroutine[Any, Any, None]) -> None:
         """What a shard has not saved is only in memory, so a restore is the cure for any doubt."""
@@ -145,7 +149,8 @@ class Worker:
         if now - self._merged_at > _MERGE_SECONDS:
             self._commons.merge(self.tenures)
             self._merged_at = now
-        if now - self._probed_at > interval / 2 and (not self._probing or self._probing.done()):
+        is_due = now - self._probed_at > min(interval / 2, _PROBE_SECONDS)
+        if is_due and (not self._probing or self._probing.done()):
             if self._probing:
                 self._probing.result()
             self._probed_at, self._probing = now, asyncio.create_task(self._probe(feed))
@@ -157,10 +162,9 @@ class Worker:
         A reward that came in time may still sit in another partition, waiting to be forwarded.
         So the horizon is the time that *every* partition had read through.
         """
-        tenures, manifests = list(self.tenures.values()), self._commons.manifests()
-        read_through = [manifest.progress.read_through for manifest in manifests.values()]
-        horizon = min(read_through) if len(manifests) == len(self._commons.shares) else 0
-        now = self._writer.time - _GRACE_MS
+        tenures, manifests = list(self.tenures.values()), self._commons.shares.complete()
+        horizon = min((manifest.progress.read_through for manifest in manifests), default=0)
+        now, taken_at = self._writer.time - _GRACE_MS, time.monotonic()
         places = {place: (t, kind) for t in tenures for kind, place in t.places.items()}
         if not places:
             return
@@ -170,6 +174,6 @@ class Worker:
             return
         for tenure in tenures:
             contexts, rewards = (ends[place] for place in tenure.places.values())
-            tenure.add_probe(Probe(contexts, rewards, now, horizon))
+            tenure.add_probe(Probe(contexts, rewards, now, horizon, taken_at))
         # The group's offsets are only for tools that show lag.
         await feed.commit({p: (getattr(t.shard.progress, k), "") for p, (t, k) in places.items()})

@@ -1,30 +1,59 @@
 """The arms and feature columns, which every partition must number alike.
 
-A catalogue changes only through `apply`, and never forgets or renumbers anything. So the same
-changes in the same order give the same catalogue, and a repeated change does no harm.
+A catalogue changes only through `apply`, and never renumbers an arm or a column that is in use.
+So the same changes in the same order give the same catalogue, and a repeated change does no harm.
+
+Workers propose changes at the same time, each checked against the catalogue as it was. So a change
+carries the sizes that were found to fit, and is skipped if others have used up that room.
 """
 
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from msgspec import Meta
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.features import SURROGATE, Columns, FeatureRules, flatten
 from evenhand.bandits.layout import Floats
 
 MAX_ARMS = 10_000
+MAX_SLOTS = 256
 MAX_ID_LENGTH = 256
 _ID_TYPES = (str, int, np.integer)
 _NAMED_TRAITS, _HASHED_TRAITS, _MOST_TRAITS = 31, 8, 512
 
 
+_Count = Annotated[int, Meta(ge=0)]
+
+
+class Sizes(msgspec.Struct, frozen=True):
+    """What the memory of a model depends on."""
+
+    arms: _Count
+    columns: _Count
+    arm_columns: _Count
+    slots: dict[str, int] = {}  # the longest list of each policy, by label
+
+    def with_slots(self, slots: Mapping[str, int]) -> "Sizes":
+        longer = {label: n for label, n in slots.items() if n > self.slots.get(label, 1)}
+        return msgspec.structs.replace(self, slots=self.slots | longer)
+
+    def fit_in(self, room: "Sizes") -> bool:
+        return (
+            self.arms <= room.arms
+            and self.columns <= room.columns
+            and self.arm_columns <= room.arm_columns
+            and room.with_slots(self.slots) == room
+        )
+
+
 class Change(msgspec.Struct, omit_defaults=True):
     """An edit to the catalogue. Its fields take effect in this order."""
 
-    max_columns: int | None = None  # only before the first column
+    max_columns: Annotated[int, Meta(ge=1, le=1024)] | None = None  # only before the first column
     columns: list[str] = []
     arms: list[str] = []  # added if new; one that was retired stays so
     offer: list[str] = []  # added, or brought back
@@ -34,6 +63,9 @@ class Change(msgspec.Struct, omit_defaults=True):
     listed: list[str] | None = None  # the settings' arms: those no longer listed retire
     closed: bool | None = None
     dataset: tuple[str, str] | None = None  # name and fingerprint; the first one stays
+    slots: dict[str, Annotated[int, Meta(ge=1, le=MAX_SLOTS)]] = {}  # longer lists, by policy
+    within: Sizes | None = None  # skip all of this, if it would grow the catalogue past these
+    truncate: Sizes | None = None  # before all else; see `Catalogue.is_bounded`
 
 
 class Catalogue:
@@ -47,8 +79,19 @@ class Catalogue:
         self.listed: list[str] = []
         self.closed = False
         self.dataset: tuple[str, str] | None = None
+        self.slots: dict[str, int] = {}
+        # Format 1 had no `within`, so its changes could add up to more than any worker can hold.
+        # They may be truncated, but only until the first change that has it.
+        self.is_bounded = False
 
-    def apply(self, change: Change) -> None:
+    def apply(self, change: Change) -> bool:
+        """Make the change, unless it no longer fits. Say whether it was made."""
+        if change.truncate and not self.is_bounded:
+            self._truncate(change.truncate)
+        if change.within:
+            self.is_bounded = True
+            if self.is_grown_by(change) and not self.sizes(change).fit_in(change.within):
+                return False
         if change.max_columns and self.columns.width() == 1:
             self.columns.limit = change.max_columns
         for name in change.columns:
@@ -69,6 +112,8 @@ class Catalogue:
             self.trait_columns.add(name)
         self.closed = self.closed if change.closed is None else change.closed
         self.dataset = self.dataset or change.dataset
+        self.slots = self.sizes(Change(slots=change.slots)).slots
+        return True
 
     def as_change(self) -> Change:
         """Return the one change that turns an empty catalogue into this one."""
@@ -84,14 +129,19 @@ class Catalogue:
             dataset=self.dataset,
         )
 
-    def sizes_after(self, change: Change) -> tuple[int, int, int]:
-        """Return how many arms, columns and trait columns there would be, with no limit on arms."""
+    def sizes(self, change: Change | None = None) -> Sizes:
+        """Return the sizes as they would be after a change, with no limit on arms."""
+        change = change or Change()
         arms = {*change.arms, *change.offer, *(change.listed or ())}
-        return (
+        return Sizes(
             len(self.arms) + sum(arm not in self.index for arm in arms),
             self.columns.width(change.columns),
             self.trait_columns.width(chain(*change.traits.values())),
-        )
+            self.slots,
+        ).with_slots(change.slots)
+
+    def is_grown_by(self, change: Change) -> bool:
+        return self.sizes(change) != self.sizes()
 
     def offered(self) -> dict[str, bool]:
         """Return every arm, in order, and whether it is still offered."""
@@ -106,6 +156,16 @@ class Catalogue:
                 self.traits.get(self.arms[arm], {})
             ).items():
                 row[column] = value
+
+    def _truncate(self, sizes: Sizes) -> None:
+        for arm in self.arms[sizes.arms :]:
+            del self.index[arm]
+            self.retired.discard(arm)
+            self.traits.pop(arm, None)
+        del self.arms[sizes.arms :]
+        names, self.columns = self.columns.names, Columns(self.columns.limit)
+        for name in names[1 : sizes.columns]:
+            self.columns.add(name)
 
 
 def as_id(value: Any, field: str) -> str:

@@ -13,7 +13,7 @@ from bisect import insort
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
 
@@ -49,6 +49,13 @@ class Signal(msgspec.Struct, array_like=True, gc=False):
     origin: Any = None  # the caller's, handed back if the signal does not fit its decision
 
 
+class Misfit(NamedTuple):
+    """An early reward that turned out not to fit its decision."""
+
+    signal: Signal
+    error: InvalidInput
+
+
 class JoinState(msgspec.Struct):
     """All of a join, or what changed. None marks a key that is gone."""
 
@@ -68,16 +75,19 @@ class Join:
         self.open_count = 0
         self.horizon = 0
         self.outcomes: dict[str, int] = defaultdict(int)
-        # These two fill up until the caller empties them.
-        self.settled: list[Round] = []
-        self.misfits: list[tuple[Signal, InvalidInput]] = []
         self._due: list[deque[_Cohort]] = [deque() for _ in _QUEUES]
         self._journal = journal
         self._changed: list[bytes] = []
         self._new_cohorts: list[list[_Cohort]] = [[] for _ in _QUEUES]
 
-    def open(self, keys: list[bytes], rounds: Sequence[Round], time: int) -> None:
-        """Start the wait for decisions that were made at `time`. Their keys must be unknown."""
+    def open(
+        self, keys: list[bytes], rounds: Sequence[Round], time: int
+    ) -> tuple[list[Round], list[Misfit]]:
+        """Start the wait for decisions that were made at `time`. Their keys must be unknown.
+
+        Return the rounds that early signals settle at once, and the signals that do not fit.
+        """
+        settled, misfits = [], []
         terms = self.terms
         deadline = time + terms.wait
         self._schedule(_TO_SETTLE, deadline, keys)
@@ -87,12 +97,17 @@ class Join:
             round_.default_reward, round_.after_wait = terms.default_reward, terms.after_wait
             self.rounds[key := keys[index]] = round_
             for signal in self.early.pop(key, ()):
-                if signal.time >= round_.time - terms.wait:
-                    self.signal(key, signal)
-                else:
-                    self.outcomes["orphan"] += signal.kind == "reward"
+                try:
+                    if signal.time < round_.time - terms.wait:
+                        self.outcomes["orphan"] += signal.kind == "reward"
+                    elif self.signal(key, signal):
+                        settled.append(round_)
+                except InvalidInput as error:
+                    misfits.append(Misfit(signal, error))
+        return settled, misfits
 
-    def signal(self, key: bytes, signal: Signal) -> None:
+    def signal(self, key: bytes, signal: Signal) -> Round | None:
+        """Return the round if this settles it. A reward that does not fit raises InvalidInput."""
         round_, kind = self.rounds.get(key), signal.kind
         if round_ is None:
             self.early.setdefault(key, []).append(signal)
@@ -105,36 +120,43 @@ class Join:
             if self._journal:
                 self._changed.append(key)
             if kind == "reward":
-                try:
-                    default = round_.default_reward
-                    round_.rewards = rewards_by_slot(signal.reward, round_.arms, default)
-                except InvalidInput as error:
-                    self.misfits.append((signal, error))
+                round_.rewards = rewards_by_slot(signal.reward, round_.arms, round_.default_reward)
             else:
                 round_.active = kind == "activate"
             if kind == "cancel" or (round_.rewards and round_.active and not round_.after_wait):
-                self._close(key, round_)
+                return round_ if self._close(key, round_) else None
+        return None
 
-    def expire(self, horizon: int) -> None:
-        """Settle, forget or give up on all that fell due before `horizon`."""
+    def expire(self, horizon: int) -> list[Round]:
+        """Settle, forget or give up on all that fell due before `horizon`. Return what settled."""
+        settled: list[Round] = []
         if horizon <= self.horizon:
-            return
+            return settled
         to_settle, to_forget, to_orphan = self._due
         while to_settle and to_settle[0][0] < horizon:
             deadline, keys = to_settle.popleft()
             for key in keys:
-                if isinstance(round_ := self.rounds[key], Round):
-                    self._close(key, round_)
+                if isinstance(round_ := self.rounds[key], Round) and self._close(key, round_):
+                    settled.append(round_)
             self._schedule(_TO_FORGET, deadline + self.terms.memory, keys)
         while to_forget and to_forget[0][0] < horizon:
             for key in (keys := to_forget.popleft()[1]):
                 del self.rounds[key]
             if self._journal:
                 self._changed += keys
+        orphans = {}  # one pass for each key, however many signals it has
         while to_orphan and to_orphan[0][0] < horizon:
             time, [key] = to_orphan.popleft()
-            self._give_up_early(key, time - self.terms.wait)
+            orphans[key] = time - self.terms.wait
+        for key, through in orphans.items():
+            self._give_up_early(key, through)
         self.horizon = horizon
+        return settled
+
+    def is_cancelled_early(self, key: bytes, time: int) -> bool:
+        """Say whether a cancel is waiting for the decision of a context that came at `time`."""
+        since = time - self.terms.wait
+        return any(s.kind == "cancel" and s.time >= since for s in self.early.get(key, ()))
 
     def has_changed(self) -> bool:
         return bool(self._changed)
@@ -176,12 +198,13 @@ class Join:
             self._new_cohorts[queue].append(cohort)
             self._changed += keys
 
-    def _close(self, key: bytes, round_: Round) -> None:
+    def _close(self, key: bytes, round_: Round) -> bool:
+        """End a round, and say whether there is anything to learn from it."""
         self.open_count -= 1
         if not round_.active:
             self.rounds[key] = _CANCELLED
             self.outcomes["cancelled"] += 1
-            return
+            return False
         if round_.rewards:
             self.rounds[key] = _REWARDED
             self.outcomes["counted"] += 1
@@ -189,12 +212,12 @@ class Join:
             round_.rewards = (round_.default_reward,) * len(round_.arms)
             self.rounds[key] = _DEFAULTED
             self.outcomes["defaulted"] += 1
-        self.settled.append(round_)
+        return True
 
     def _give_up_early(self, key: bytes, through: int) -> None:
         if signals := self.early.pop(key, None):
             kept = [signal for signal in signals if signal.time > through]
-            self.outcomes["orphan"] += sum(s.kind == "reward" for s in signals if s not in kept)
+            self.outcomes["orphan"] += sum(s.kind == "reward" for s in signals if s.time <= through)
             if kept:
                 self.early[key] = kept
             if self._journal:

@@ -4,20 +4,17 @@ A request is checked whole before anything grows, so one that is refused leaves 
 """
 
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from evenhand.bandits.catalogue import MAX_ARMS, Catalogue, Change, as_id, traits_of
+from evenhand.bandits.catalogue import MAX_SLOTS, Catalogue, Change, as_id, traits_of
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.features import Encoder, FeatureRules, NewColumns, flatten
-from evenhand.bandits.model import Model, capacities
+from evenhand.bandits.memory import MemoryLimit, check_room
+from evenhand.bandits.model import Model
 from evenhand.bandits.spec import Spec
 
-MAX_SLOTS = 256
-_MIB = 1 << 20
 _NO_RULES = FeatureRules()
-# Workers check their changes one by one, so together they can overshoot the limit a little.
-_OVERSHOOT = 1.25
 
 
 class Unlisted(Exception):
@@ -27,28 +24,6 @@ class Unlisted(Exception):
         self.change = change
 
 
-def check_room(
-    models: Iterable[Model],
-    catalogue: Catalogue,
-    change: Change,
-    limit: float,
-    slots: Mapping[str, int] | None = None,
-) -> None:
-    """Refuse a change, or longer lists, that would take the models past `limit` MiB."""
-    arms, columns, traits = catalogue.sizes_after(change)
-    if arms > MAX_ARMS:
-        raise InvalidInput(f"the catalogue holds at most {MAX_ARMS:,} arms, not {arms:,}", "arms")
-    sizes, positions = capacities(arms, columns, traits), slots or {}
-    needed = sum(m.nbytes(sizes, positions.get(m.spec.label, 1)) for m in models) / _MIB
-    if needed > limit:
-        raise InvalidInput(
-            f"{arms:,} arms with {columns} feature columns need {needed:,.0f} MiB, more than "
-            f"model_memory allows ({limit:,.0f} MiB); raise it, or use fewer features, policies "
-            "or partitions",
-            "memory",
-        )
-
-
 class Learner:
     def __init__(
         self,
@@ -56,33 +31,40 @@ class Learner:
         partitions: int = 1,
         rules: FeatureRules = _NO_RULES,
         model_memory: float = 2048.0,
+        other_limits: Callable[[], Iterable[MemoryLimit]] = tuple,
     ) -> None:
+        """The catalogue grows only as far as `model_memory` and all `other_limits` allow."""
         self.catalogue = catalogue
         self.partitions = partitions
         self.rules = rules
         self.model_memory = model_memory
         self.models: dict[str, Model] = {}
+        self._other_limits = other_limits
         self._encode = Encoder(catalogue.columns, rules).encode
 
-    def add_model(self, spec: Spec) -> Model:
-        model = Model(spec, self.catalogue, self.partitions)
-        models = [*self.models.values(), model]
-        check_room(models, self.catalogue, Change(), self.model_memory)
-        model.grow()
+    def add_model(self, spec: Spec, is_stored: bool = False) -> Model:
+        """Allocate a model. One that `is_stored` has learned already, so no limit refuses it."""
+        model, sizes = Model(spec, self.catalogue, self.partitions), self.catalogue.sizes()
+        limit = MemoryLimit([*self.models.values(), model], self.model_memory)
+        if not is_stored and limit.needed(sizes) > limit.mib:
+            raise limit.refusal(sizes)
+        model.grow(sizes.slots.get(spec.label, 1))
         self.models[spec.label] = model
         return model
 
-    def check_room(self, change: Change, slots: Mapping[str, int] | None = None) -> None:
-        check_room(self.models.values(), self.catalogue, change, self.model_memory, slots)
+    def check_room(self, change: Change) -> Change:
+        """Raise InvalidInput if the change does not fit, or return it ready to be proposed."""
+        limits = [MemoryLimit([*self.models.values()], self.model_memory), *self._other_limits()]
+        slots = {label: model.positions for label, model in self.models.items()}
+        return check_room(limits, self.catalogue, change, slots)
 
     def apply(self, changes: Sequence[Change]) -> None:
-        for change in changes:
-            self.catalogue.apply(change)
-        check_room(self.models.values(), self.catalogue, Change(), self.model_memory * _OVERSHOOT)
+        """Follow the catalogue's changes. It is too late to refuse one: see `check_room`."""
+        made = [change for change in changes if self.catalogue.apply(change)]
         index = self.catalogue.index
-        redescribed = [index[arm] for change in changes for arm in change.traits if arm in index]
-        for model in self.models.values():
-            model.grow(redescribed=redescribed)
+        redescribed = [index[arm] for change in made for arm in change.traits if arm in index]
+        for label, model in self.models.items():
+            model.grow(self.catalogue.slots.get(label, 1), redescribed)
 
     def prepare(
         self, model: Model, features: Mapping[str, Any], eligible: Any = None, slots: int = 1
@@ -100,12 +82,22 @@ class Learner:
         except NewColumns as new:
             change = change or Change()
             change.columns = new.names
-        if change is not None or slots > model.positions:
-            self.check_room(change or Change(), {model.spec.label: slots})
-            if change is not None:
-                raise Unlisted(change)
-            model.grow(slots)
+        if slots > model.positions:
+            change = change or Change()
+            change.slots = {model.spec.label: slots}
+        if change is not None:
+            raise Unlisted(self.check_room(change))
         return x, arms
+
+    def grow_and_prepare(
+        self, model: Model, features: Mapping[str, Any], eligible: Any = None, slots: int = 1
+    ) -> tuple[bytes, bytes]:
+        """As `prepare`, for a process that shares its catalogue with no other."""
+        while True:
+            try:
+                return self.prepare(model, features, eligible, slots)
+            except Unlisted as unlisted:
+                self.apply([unlisted.change])
 
     def encode_known(self, features: Mapping[str, Any]) -> bytes:
         """Pack a context without growing the catalogue: names that have no column are left out."""
@@ -126,15 +118,14 @@ class Learner:
         try:
             arms = dict(zip(eligible, map(catalogue.index.__getitem__, eligible), strict=True))
         except (KeyError, TypeError):
-            arms = {}
-            for item in eligible:
-                arm = self._read_arm(item, change)
-                arms[arm] = catalogue.index.get(arm, -1)
+            items = [self._read_arm(item) for item in eligible]
+            arms = {arm: catalogue.index.get(arm, -1) for arm, _ in items}
             change.arms = [arm for arm, number in arms.items() if number < 0]
             # Each change is a record for good, so skip features that no policy would read.
-            described = change.traits if any(m.reads_traits for m in self.models.values()) else {}
-            known = catalogue.traits
-            change.traits = {a: new for a, new in described.items() if new != known.get(a, {})}
+            if any(model.reads_traits for model in self.models.values()):
+                described = {arm: traits for arm, traits in items if traits is not None}
+                known = catalogue.traits
+                change.traits = {a: new for a, new in described.items() if new != known.get(a, {})}
         if change.arms and catalogue.closed:
             problem = f"eligible names {change.arms[0]!r}, which is not in the closed catalogue"
             raise InvalidInput(problem, "eligible")
@@ -143,14 +134,12 @@ class Learner:
         needed = change if change.arms or change.traits else None
         return array("q", arms.values()).tobytes(), len(arms), needed
 
-    def _read_arm(self, item: Any, change: Change) -> str:
-        """Read an id, or {"id": ..., "features": ...}; the features go into `change`."""
+    def _read_arm(self, item: Any) -> tuple[str, dict[str, float] | None]:
+        """Read an id, or {"id": ..., "features": ...}."""
         if not isinstance(item, Mapping):
-            return as_id(item, "eligible")
-        arm = as_id(item.get("id"), "eligible")
-        if item.get("features") is not None:
-            change.traits[arm] = traits_of(item["features"], self.rules)
-        return arm
+            return as_id(item, "eligible"), None
+        arm, features = as_id(item.get("id"), "eligible"), item.get("features")
+        return arm, None if features is None else traits_of(features, self.rules)
 
 
 def _bad_slots(slots: Any, arms: int) -> InvalidInput:

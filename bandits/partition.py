@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -72,16 +73,20 @@ class Partition:
         part.reserve(len(self._names))
         return part.choose_one(round_, slots, eligible)
 
-    def learn(self, period: int = 0) -> None:
-        """Learn from the rounds that the join has settled."""
-        settled = self.join.settled
+    def learn(self, settled: Sequence[Round], period: int = 0) -> None:
+        """Learn from rounds that the join has settled, and count them in `period`."""
         if len(settled) == 1:
             part = self.parts[settled[0].policy]
             part.reserve(len(self._names), 1)
             part.learn_one(settled[0], period)
-        else:
-            self._learn(settled, period)
-        settled.clear()
+            return
+        by_policy: dict[str, list[Round]] = defaultdict(list)
+        for round_ in settled:
+            by_policy[round_.policy].append(round_)
+        for label, batch in by_policy.items():
+            part = self.parts[label]
+            part.reserve(len(self._names), len(batch))
+            part.learn(batch, period)
 
     def logged_round(
         self,
@@ -103,19 +108,21 @@ class Partition:
 
     def teach(self, rounds: Sequence[Round]) -> None:
         """Learn from rounds that were served elsewhere, which the measures therefore leave out."""
-        self._learn(rounds, UNCOUNTED)
+        self.learn(rounds, UNCOUNTED)
 
-    def forget(self, user: str, time: int) -> None:
-        """Erase a user as of `time`. Their open rounds from before then go on without a user."""
-        row = self.users.pop(user, None)
-        if row is None:
-            return
-        self._names[row] = None
-        for part in self.parts.values():
-            part.forget(row)
-        for round_ in self.join.rounds.values():
-            if isinstance(round_, Round) and round_.user == row:
-                round_.user = self.row_of(user if round_.time > time else None)
+    def forget(self, users: Mapping[str, int], unlearned: Iterable[Round] = ()) -> None:
+        """Erase each user as of a time.
+
+        Their rounds from before then, open or settled but `unlearned`, go on without a user.
+        """
+        erased = {self.users.pop(user): user for user in users if user in self.users}
+        for row in erased:
+            self._names[row] = None
+            for part in self.parts.values():
+                part.forget(row)
+        for round_ in chain(self.join.rounds.values(), unlearned) if erased else ():
+            if isinstance(round_, Round) and (user := erased.get(round_.user)):
+                round_.user = self.row_of(user if round_.time > users[user] else None)
 
     def has_changed(self) -> bool:
         """Say whether a dump would hold anything new, other than the join's counters."""
@@ -149,15 +156,6 @@ class Partition:
         for label, blocks in private.arrays.items():
             self.parts[label].load(blocks)
         self.join.load(private.join)
-
-    def _learn(self, rounds: Sequence[Round], period: int) -> None:
-        by_policy: dict[str, list[Round]] = defaultdict(list)
-        for round_ in rounds:
-            by_policy[round_.policy].append(round_)
-        for label, batch in by_policy.items():
-            part = self.parts[label]
-            part.reserve(len(self._names), len(batch))
-            part.learn(batch, period)
 
 
 def _is_propensity(value: Any) -> bool:

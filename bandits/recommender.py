@@ -12,7 +12,7 @@ from evenhand.bandits.catalogue import Catalogue, Change, as_id, offering
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.join import Join, Signal, Terms
-from evenhand.bandits.learner import Learner, Unlisted
+from evenhand.bandits.learner import Learner
 from evenhand.bandits.measures import Unserved, measure
 from evenhand.bandits.partition import Partition
 from evenhand.bandits.policies.base import NO_USER
@@ -110,9 +110,8 @@ class Recommender:
             slots = _plain(slots)
             x, arms = self._prepare(features, _plain(eligible), slots)
             self._decisions = now = self._decisions + 1
-            join.expire(now)
-            if join.settled:
-                self._partition.learn()
+            if expired := join.expire(now):
+                self._partition.learn(expired)
             round_ = Round(self._label, self._partition.row_of(user), x)
             propensities = self._partition.choose_one(round_, slots, arms)
             join.open([key], [round_], now)
@@ -126,13 +125,9 @@ class Recommender:
             if key not in join.rounds:
                 raise InvalidInput(f"no recent decision has the id {id!r}", "id")
             scaled = scale_reward(reward, *self._options.reward_range)
-            join.signal(key, Signal("reward", self._decisions, scaled))
-            if join.misfits:
-                raise join.misfits.pop()[1]
-            if not join.settled:
-                return False
-            self._partition.learn()
-            return True
+            if settled := join.signal(key, Signal("reward", self._decisions, scaled)):
+                self._partition.learn([settled])
+            return settled is not None
 
     def scores(self, user: Id | None = None, features: Features | None = None) -> dict[str, float]:
         """Return each offered arm's index, of which the highest is chosen. Changes nothing."""
@@ -221,11 +216,7 @@ class Recommender:
 
     def _prepare(self, features: Any, eligible: Any, slots: int) -> tuple[bytes, bytes]:
         features = {} if features is None else features
-        while True:
-            try:
-                return self._learner.prepare(self._model, features, eligible, slots)
-            except Unlisted as unlisted:
-                self._learner.apply([unlisted.change])
+        return self._learner.grow_and_prepare(self._model, features, eligible, slots)
 
     def _teach(self, log: Iterable[Any]) -> int:
         """Learn a log. One that is refused leaves this half changed, so call it on a copy."""

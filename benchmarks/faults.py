@@ -51,7 +51,8 @@ class Saboteur:
 
             def is_replaced() -> bool:
                 overview.update(0.1)
-                return not any(p.owner.endswith(f"-{victim.pid}") for p in overview.progress())
+                owners = [manifest.config.owner for manifest in overview.shares.complete()]
+                return not any(owner.endswith(f"-{victim.pid}") for owner in owners)
 
             eventually(is_replaced)
         self.takeovers.append(round(time.monotonic() - start, 1))
@@ -138,7 +139,9 @@ def fault_run(
             "second_tries_by_frozen_workers": second_tries,
             "takeover_seconds": saboteur.takeovers,
             "state_left_by_compaction": len(state) / written,
-            "outcomes": sum((Counter(each.outcomes) for each in overview.progress()), Counter()),
+            "outcomes": sum(
+                (Counter(m.stats.outcomes) for m in overview.shares.complete()), Counter()
+            ),
             "accuracy": {label: each.accuracy for label, each in measures.items()},
         }
 

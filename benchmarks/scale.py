@@ -119,7 +119,6 @@ def id_bytes(rounds: int, batch: int = 100) -> float:
         join.open(keys, [Round("linucb", 0, b"", arms=("a",)) for _ in keys], start // batch)
         for key in keys:
             join.signal(key, Signal("reward", start // batch, 1.0))
-        join.settled.clear()
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return held / rounds

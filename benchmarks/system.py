@@ -168,7 +168,7 @@ class System:
         """Also wait until the measures are final, with this many decisions open."""
 
         def is_at_rest(overview):
-            still_open = sum(each.open_decisions for each in overview.progress())
+            still_open = sum(each.stats.open_decisions for each in overview.shares.complete())
             return overview.is_exact() and still_open == open_decisions
 
         return self.covered(timeout, is_at_rest)

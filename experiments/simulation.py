@@ -48,7 +48,7 @@ def simulate(dataset: Dataset, policy: str, experiment: Experiment, seed: int = 
     change.columns = list(dataset.columns)
     learner.check_room(change)
     learner.apply([change])
-    learner.prepare(model, {}, slots=slots)
+    learner.grow_and_prepare(model, {}, slots=slots)
     part = Part(model, 0, seed)
 
     contexts = _encode(dataset, learner.catalogue)

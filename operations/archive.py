@@ -43,7 +43,7 @@ class Archive:
             raise deleted_topics(settings.name, lost)
         self.partitions = self._counts[self.topics.decisions]
         self._reader, self._run = reader, loop.run
-        self._rejected: dict[tuple[str, int], set[int]] = defaultdict(set)
+        self._rejected: dict[tuple[str, int], dict[int, str]] = defaultdict(dict)
         self._rejected_ends: dict[int, int] = {}
 
     def spans(self, kind: str) -> list[range]:
@@ -91,12 +91,13 @@ class Archive:
             catalogue.apply(decode_change(record.value))
         return catalogue
 
-    def rejected(self, kind: str, number: int) -> set[int]:
-        """Return the offsets of one partition's events that have been set aside."""
+    def rejected(self, kind: str, number: int) -> dict[int, str]:
+        """Return one partition's events that have been set aside: the field at fault, by offset."""
         for place, span in enumerate(self.spans("rejected")):
             start, self._rejected_ends[place] = self._rejected_ends.get(place, 0), span.stop
             for _, rejection in self.rejections(place, start, span.stop):
-                self._rejected[rejection.topic, rejection.partition].add(rejection.offset)
+                fields = self._rejected[rejection.topic, rejection.partition]
+                fields[rejection.offset] = rejection.field
         return self._rejected[getattr(self.topics, kind), number]
 
     def rejections(self, number: int, start: int, stop: int) -> Iterator[tuple[int, Rejection]]:

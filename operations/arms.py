@@ -71,5 +71,4 @@ def _apply(settings: Settings, overview: Overview, change: Change) -> int:
         overview.update(0.1)
         if min((progress.catalogue for progress in overview.progress()), default=0) >= end:
             break
-    overview.catalogue.apply(change)  # a repeat does no harm
     return sum(overview.catalogue.offered().values())

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from evenhand.agents.shard import round_key
 from evenhand.bandits.catalogue import Catalogue
@@ -17,9 +18,10 @@ from evenhand.operations.archive import Archive, open_archive
 from evenhand.operations.ledger import Arrivals, Entry, Fate, Key, Ledger
 from evenhand.operations.recount import Difference, Recount, describe, is_close
 from evenhand.operations.stored import Stored
+from evenhand.streams.deadline import SHED
 from evenhand.streams.events import decode_context
-from evenhand.streams.headers import Origin
-from evenhand.streams.manifest import Progress
+from evenhand.streams.headers import Origin, timeout_of
+from evenhand.streams.manifest import Manifest
 from evenhand.streams.settings import Settings
 
 _EXAMPLES = 3
@@ -55,10 +57,9 @@ class Report(msgspec.Struct):
 
 def audit(settings: Settings) -> Report:
     """Recompute what the log implies, and compare it with every partition's stored state."""
-    report = Report()
     findings: dict[tuple[int, str], Finding] = {}
     with open_archive(settings) as archive:
-        partitions = [_Partition(archive, number, report) for number in range(archive.partitions)]
+        partitions = [_Partition(archive, number) for number in range(archive.partitions)]
         differences = [(each.number, each.differences()) for each in partitions]
         differences += [(each.number, each.lost_strays(partitions)) for each in partitions]
         for number, found in differences:
@@ -66,16 +67,36 @@ def audit(settings: Settings) -> Report:
                 finding = findings.setdefault((number, check), Finding(number, check))
                 finding.count += 1
                 finding.examples += [detail] if finding.count <= _EXAMPLES else []
-    report.findings = list(findings.values())
-    report.verdict = "differs" if findings else "unverifiable" if report.unverifiable else "agrees"
-    return report
+    return _merge([each.report for each in partitions], list(findings.values()))
+
+
+def _merge(reports: list[Report], findings: list[Finding]) -> Report:
+    unverifiable = [reason for report in reports for reason in report.unverifiable]
+    policies: dict[str, PolicyTotals] = defaultdict(PolicyTotals)
+    for label, totals in (each for report in reports for each in report.policies.items()):
+        policies[label].rounds += totals.rounds
+        policies[label].reward += totals.reward
+        policies[label].sums_checked &= totals.sums_checked
+    return Report(
+        verdict="differs" if findings else "unverifiable" if unverifiable else "agrees",
+        findings=findings,
+        unverifiable=unverifiable,
+        decisions=sum(report.decisions for report in reports),
+        outcomes={f.value: sum(report.outcomes[f.value] for report in reports) for f in Fate},
+        users=sum(report.users for report in reports),
+        policies=dict(policies),
+        unread=sum(report.unread for report in reports),
+    )
 
 
 class _Partition:
-    def __init__(self, archive: Archive, number: int, report: Report) -> None:
+    """`report` has this partition's totals once its `differences` have been read."""
+
+    def __init__(self, archive: Archive, number: int) -> None:
         self.number = number
-        self._archive, self._report = archive, report
-        self._progress = Progress()
+        self.report = Report()
+        self._archive = archive
+        self._progress = Manifest().progress
         self._arrivals: dict[str, Arrivals] = {}  # of the topics that were read
 
     def differences(self) -> Iterator[Difference]:
@@ -86,9 +107,10 @@ class _Partition:
         except StateMismatch as error:
             yield "state", str(error)
             return
-        progress = self._progress = snapshot.manifest.progress if snapshot.manifest else Progress()
+        manifest = snapshot.manifest or Manifest()
+        progress = self._progress = manifest.progress
         for kind in ("contexts", "rewards"):
-            self._report.unread += max(0, archive.span(kind, number).stop - getattr(progress, kind))
+            self.report.unread += max(0, archive.span(kind, number).stop - getattr(progress, kind))
         if snapshot.manifest is None:
             # Read again: a first worker may have come since, and it saves before it decides.
             if archive.span("decisions", number).stop and not archive.snapshot(number).manifest:
@@ -96,15 +118,15 @@ class _Partition:
             return
         if not self._is_whole("decisions", "rewards"):
             return
-        ledger = Ledger(progress, number, archive.partitions)
+        ledger = Ledger(manifest, number, archive.partitions)
         rejected = archive.rejected("rewards", number)
         ledger.hear(archive.records("rewards", number, stop=progress.rewards), rejected)
-        books = _Books(progress, catalogue)
+        books = _Books(manifest, catalogue)
         found = list(books.post(ledger, ledger.entries(archive.records("decisions", number))))
         if not self._is_whole("decisions", "rewards"):  # retention may strike during the read
             return
         self._arrivals["rewards"] = ledger.arrivals
-        books.add_to(self._report)
+        self.report = replace(books.totals(), unread=self.report.unread)
         yield from found
         yield from books.differences(stored)
         if self._is_whole("contexts", "rejected"):
@@ -136,7 +158,7 @@ class _Partition:
             cuts += [f"{getattr(archive.topics, kind)} before offset {start:,}"] if start else []
         if cuts:
             gone = " and ".join(cuts)
-            self._report.unverifiable.append(f"partition {self.number}: retention deleted {gone}")
+            self.report.unverifiable.append(f"partition {self.number}: retention deleted {gone}")
         return not cuts
 
     def _unanswered(self, books: "_Books") -> Iterator[Difference]:
@@ -145,6 +167,8 @@ class _Partition:
         arrivals = self._arrivals["contexts"] = Arrivals(number, archive.partitions)
         for record in archive.records("contexts", number, stop=self._progress.contexts):
             offset, is_repeat = record.offset, arrivals.time_of(record) is None
+            if rejected.get(offset) == SHED and timeout_of(record) is None:
+                yield "unanswered", f"the context at offset {offset} was shed, yet had no deadline"
             if offset in books.offsets or offset in rejected or is_repeat or record.value is None:
                 continue
             try:
@@ -161,16 +185,16 @@ class _Partition:
 class _Books:
     """What one partition's entries add up to."""
 
-    def __init__(self, progress: Progress, catalogue: Catalogue) -> None:
+    def __init__(self, manifest: Manifest, catalogue: Catalogue) -> None:
         self.offsets: set[int] = set()  # of the contexts that have a decision
         self.decided: dict[Key, tuple[int, int]] = {}  # the first offset, and the last deadline
-        self._progress = progress
+        self._stats = manifest.stats
         self._fates: Counter[Fate] = Counter()
         self._open: dict[bytes, Key] = {}
         self._users: set[str | None] = {None}
         self._recounts = {
-            label: Recount(parse_spec(text), catalogue, progress.feature_rules)
-            for label, text in progress.policies.items()
+            label: Recount(parse_spec(text), catalogue, manifest.config.feature_rules)
+            for label, text in manifest.config.policies.items()
         }
 
     def post(self, ledger: Ledger, entries: Iterator[Entry]) -> Iterator[Difference]:
@@ -198,10 +222,10 @@ class _Books:
                 self._recounts[label].teach(lesson)
 
     def differences(self, stored: Stored) -> Iterator[Difference]:
-        progress = self._progress
+        stats = self._stats
         for label, recount in self._recounts.items():
             yield from recount.differences(stored)
-            logged, (held, _) = (recount.rounds, recount.reward), progress.totals[label]
+            logged, (held, _) = (recount.rounds, recount.reward), stats.totals[label]
             if logged[0] != held[0] or not is_close(logged[1], held[1], logged[0]):
                 yield "rounds", f"{label}, as reported: {describe(logged, held)}"
         for user in stored.users:
@@ -211,21 +235,21 @@ class _Books:
             yield "open", f"{_name(self._open[digest])} is open in the log, and not in the state"
         for digest in stored.open_keys - self._open.keys():
             yield "open", f"the decision {digest.hex()} is open in the state, and not in the log"
-        counts = progress.outcomes | {Fate.OPEN.value: progress.open_decisions}
+        counts = stats.outcomes | {Fate.OPEN.value: stats.open_decisions}
         for fate in Fate:
             if (count := self._fates[fate]) != (theirs := counts.get(fate.value, 0)):
                 yield "outcomes", f"{count:,} are {fate.value} in the log, {theirs:,} in the state"
 
-    def add_to(self, report: Report) -> None:
-        report.decisions += len(self.offsets)
-        report.users += len(self._users) - 1
-        for fate, count in self._fates.items():
-            report.outcomes[fate.value] += count
-        for label, recount in self._recounts.items():
-            totals = report.policies.setdefault(label, PolicyTotals())
-            totals.rounds += recount.rounds
-            totals.reward += recount.reward
-            totals.sums_checked &= recount.checks_sums
+    def totals(self) -> Report:
+        return Report(
+            decisions=len(self.offsets),
+            outcomes={fate.value: self._fates[fate] for fate in Fate},
+            users=len(self._users) - 1,
+            policies={
+                label: PolicyTotals(recount.rounds, recount.reward, recount.checks_sums)
+                for label, recount in self._recounts.items()
+            },
+        )
 
 
 def _name(key: Key) -> str:

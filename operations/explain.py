@@ -17,7 +17,7 @@ from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.tallies import REWARD, ROUNDS
 from evenhand.operations.archive import Archive, open_archive
 from evenhand.streams.events import decode_decision, partition_of
-from evenhand.streams.manifest import Progress
+from evenhand.streams.manifest import WorkerConfig, feature_rules_of
 from evenhand.streams.restore import restore_partition
 from evenhand.streams.settings import Settings
 from evenhand.streams.snapshots import SUMS
@@ -52,7 +52,7 @@ def explain(
     """
     key = as_id(user, "user").encode()
     with open_archive(settings) as archive:
-        partition, progress = _restore(archive, partition_of(key, archive.partitions))
+        partition, config = _restore(archive, partition_of(key, archive.partitions))
         for label in labels:
             if label not in partition.parts:
                 raise unknown("policy", label, partition.parts)
@@ -65,7 +65,7 @@ def explain(
                 )
             features = _last_features(archive, partition.number, user)
     x = partition.learner.encode_known(features)
-    records = {label: _record(partition, label, row) for label in labels or progress.serving}
+    records = {label: _record(partition, label, row) for label in labels or config.serving}
     met = [label for label, (rounds, _) in records.items() if rounds]
     policies = {
         label: PolicyExplanation(*records[label], explain_arms(partition.parts[label], x, row))
@@ -74,24 +74,27 @@ def explain(
     return Explanation(user, row != NO_USER, dict(features), policies)
 
 
-def _restore(archive: Archive, home: int) -> tuple[Partition, Progress]:
+def _restore(archive: Archive, home: int) -> tuple[Partition, WorkerConfig]:
     """Rebuild what the user's worker holds: their partition, and the others' shares."""
     snapshot = archive.snapshot(home)
     if snapshot.manifest is None:
         raise InvalidInput(f"no worker has served the name {archive.settings.name!r} yet")
-    progress = snapshot.manifest.progress
+    config, rules = (
+        snapshot.manifest.config,
+        feature_rules_of([snapshot.manifest], archive.settings.features),
+    )
     others = [number for number in range(archive.partitions) if number != home]
     shares = {number: archive.snapshot(number, [SUMS], "shares") for number in others}
     # The workers have found room for the models, so no limit of ours need refuse them.
-    learner = Learner(archive.catalogue(), archive.partitions, progress.feature_rules[-1], math.inf)
-    partition = restore_partition(snapshot, learner, home, progress.terms[-1][1])
+    learner = Learner(archive.catalogue(), archive.partitions, rules, math.inf)
+    partition = restore_partition(snapshot, learner, home, config.terms[-1][1])
     for number, share in shares.items():
         for sums in share.segments(SUMS, Blocks) if share.manifest else ():
             for label in sums.keys() & learner.models.keys():
                 learner.models[label].replace_sums(number, sums[label])
     for model in learner.models.values():
         model.refresh()
-    return partition, progress
+    return partition, config
 
 
 def _record(partition: Partition, label: str, row: int) -> tuple[int, float]:

@@ -7,18 +7,19 @@ and can do without those. It reads to the end of the log, past what the workers 
 import heapq
 import sys
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from evenhand.agents.takeover import terms_of
-from evenhand.bandits.catalogue import Catalogue, Change
+from evenhand.bandits.catalogue import Catalogue
 from evenhand.bandits.errors import StateMismatch, unknown
 from evenhand.bandits.features import FeatureRules
 from evenhand.operations.archive import Archive, open_archive
@@ -26,7 +27,7 @@ from evenhand.operations.ledger import Fate, Ledger
 from evenhand.replay.logs import LoggedRound, log_format, write_log
 from evenhand.streams.changes import decode_change
 from evenhand.streams.events import encode
-from evenhand.streams.manifest import Progress
+from evenhand.streams.manifest import Manifest, Progress, WorkerConfig, feature_rules_of
 from evenhand.streams.settings import Settings
 
 
@@ -46,42 +47,49 @@ class _Spooled(msgspec.Struct, array_like=True, gc=False):
     round: LoggedRound
 
 
+class _PartitionSummary(NamedTuple):
+    policies: set[str]  # all that the partition knows
+    left_out: Counter[str]  # by the name of the field of `Exported`
+    warnings: list[str]
+
+
 def export(
     settings: Settings, path: Path, labels: Sequence[str] = (), format: str | None = None
 ) -> Exported:
     """Write the rounds of the policies with these `labels`; by default, of all."""
     log_format(path, format)
-    exported = Exported()
     with open_archive(settings, strict=False) as archive, ExitStack() as files:
+        manifests, warnings = zip(
+            *(_manifest(archive, number) for number in range(archive.partitions)), strict=True
+        )
         # A file for each partition, so that only one's rewards are in memory at a time.
-        spools = [files.enter_context(TemporaryFile()) for _ in range(archive.partitions)]
-        policies: set[str] = set()
-        rules = settings.features
-        for number, spool in enumerate(spools):
-            progress = _progress(archive, number, exported.warnings)
-            policies |= _spool(archive, number, progress, labels, spool, exported)
-            if progress.feature_rules and settings.features == FeatureRules():
-                rules = progress.feature_rules[-1]
+        spools = [files.enter_context(TemporaryFile()) for _ in manifests]
+        summaries = [
+            _spool(archive, number, manifest, labels, spools[number])
+            for number, manifest in enumerate(manifests)
+        ]
+        policies = {label for summary in summaries for label in summary.policies}
         for label in labels:
             if label not in policies:
                 raise unknown("policy", label, sorted(policies))
-        offers = _Offers(archive, exported.warnings)
+        rules = settings.features  # those given to this command go before the workers'
+        if rules == FeatureRules():
+            rules = feature_rules_of(manifests, rules)
         merged = heapq.merge(*map(_read, spools), key=lambda each: each.decided_at)
-        exported.rounds = write_log(path, map(offers.complete, merged), format, rules)
-    exported.warnings = list(dict.fromkeys(exported.warnings))
-    return exported
+        said = [*chain(*warnings, *(summary.warnings for summary in summaries))]
+        if not archive.spans("catalogue"):
+            said.append("the catalogue was deleted, so rounds may lack some eligible arms")
+        rounds = write_log(path, map(_Offers(archive).complete, merged), format, rules)
+    left_out = sum((summary.left_out for summary in summaries), Counter[str]())
+    return Exported(rounds, **left_out, warnings=list(dict.fromkeys(said)))
 
 
 def _spool(
-    archive: Archive,
-    number: int,
-    progress: Progress,
-    labels: Sequence[str],
-    spool: IO[bytes],
-    exported: Exported,
-) -> set[str]:
-    """Write one partition's rounds, and return the policies that it knows."""
-    ledger, policies = Ledger(progress, number, archive.partitions), set(progress.policies)
+    archive: Archive, number: int, manifest: Manifest, labels: Sequence[str], spool: IO[bytes]
+) -> _PartitionSummary:
+    """Write one partition's rounds."""
+    ledger, policies = Ledger(manifest, number, archive.partitions), set(manifest.config.policies)
+    left_out: Counter[str] = Counter()
     # The ledger gets no decision that is newer than the rewards, which may hold a forget.
     decisions = archive.span("decisions", number)
     ledger.hear(archive.records("rewards", number))
@@ -89,21 +97,17 @@ def _spool(
     if archive.span("rewards", number).start:
         first = next(archive.records("rewards", number), None)
         whole_since = first.timestamp if first else sys.maxsize
-    if whole_since or decisions.start:
-        exported.warnings.append(
-            "retention has cut the log short, so its oldest rounds are missing"
-        )
     for entry in ledger.entries(archive.records("decisions", number, stop=decisions.stop)):
         decision = entry.decision
         policies.add(decision.policy)
         if entry.fate is Fate.CANCELLED or (labels and decision.policy not in labels):
             continue
         if entry.is_forgotten:
-            exported.forgotten += 1
+            left_out["forgotten"] += 1
         elif decision.time < whole_since:
-            exported.cut_short += 1
+            left_out["cut_short"] += 1
         elif entry.fate is Fate.OPEN:
-            exported.open += 1
+            left_out["open"] += 1
         else:
             round_ = LoggedRound(
                 id=decision.id,
@@ -116,7 +120,10 @@ def _spool(
                 rewards=list(entry.rewards),
             )
             spool.write(encode(_Spooled(entry.decided_at, decision.eligible, round_)) + b"\n")
-    return policies
+    warning = "retention has cut the log short, so its oldest rounds are missing"
+    return _PartitionSummary(
+        policies, left_out, [warning] if whole_since or decisions.start else []
+    )
 
 
 def _read(spool: IO[bytes]) -> Iterator[_Spooled]:
@@ -124,12 +131,13 @@ def _read(spool: IO[bytes]) -> Iterator[_Spooled]:
     return map(msgspec.json.Decoder(_Spooled).decode, spool)
 
 
-def _progress(archive: Archive, number: int, warnings: list[str]) -> Progress:
-    """Return the terms and the horizon, from the first place that has them."""
+def _manifest(archive: Archive, number: int) -> tuple[Manifest, list[str]]:
+    """Return the terms and the horizon, from the first place that has them, and any warnings."""
+    warnings: list[str] = []
     for kind in ("state", "shares"):
         with suppress(StateMismatch):
             if manifest := archive.snapshot(number, (), kind).manifest:
-                return replace(manifest.progress, contexts=sys.maxsize, rewards=sys.maxsize)
+                return replace(manifest, progress=_to_the_end(manifest.progress.horizon)), warnings
         if archive.span("decisions", number):
             warnings.append(f"the snapshots in {getattr(archive.topics, kind)} cannot be read")
     settings = archive.settings
@@ -138,28 +146,22 @@ def _progress(archive: Archive, number: int, warnings: list[str]) -> Progress:
             "rounds were settled by this command's wait, settle, default_reward and reward_range; "
             "they must be those that the workers had"
         )
-    return Progress(
-        contexts=sys.maxsize,
-        rewards=sys.maxsize,
-        horizon=round(1000 * time.time()),
-        terms=[(0, terms_of(settings))],
-        reward_range=settings.reward_range,
-    )
+    config = WorkerConfig(terms=[(0, terms_of(settings))], reward_range=settings.reward_range)
+    return Manifest(progress=_to_the_end(round(1000 * time.time())), config=config), warnings
+
+
+def _to_the_end(horizon: int) -> Progress:
+    return Progress(contexts=sys.maxsize, rewards=sys.maxsize, horizon=horizon)
 
 
 class _Offers:
     """Replays the catalogue beside the rounds, to say which arms each one could have had."""
 
-    def __init__(self, archive: Archive, warnings: list[str]) -> None:
-        self._catalogue, self._changes = Catalogue(), deque[tuple[int, Change]]()
+    def __init__(self, archive: Archive) -> None:
+        records = archive.records("catalogue", 0)
+        self._changes = deque((each.timestamp, decode_change(each.value)) for each in records)
+        self._catalogue = Catalogue()
         self._offered: list[str] = []
-        if not archive.spans("catalogue"):
-            warnings.append("the catalogue was deleted, so rounds may lack some eligible arms")
-        for record in archive.records("catalogue", 0):
-            try:
-                self._changes.append((record.timestamp, decode_change(record.value)))
-            except StateMismatch:
-                warnings.append("the catalogue is damaged, so rounds may lack some eligible arms")
 
     def complete(self, spooled: _Spooled) -> LoggedRound:
         catalogue, round_ = self._catalogue, spooled.round

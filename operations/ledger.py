@@ -25,7 +25,7 @@ from evenhand.streams.events import (
     partition_of,
 )
 from evenhand.streams.headers import Origin
-from evenhand.streams.manifest import Progress
+from evenhand.streams.manifest import Manifest
 
 Key = tuple[Any, Any]  # the user and the id
 Rewards = tuple[float, ...]  # one for each arm, in [0, 1]
@@ -68,16 +68,17 @@ class Arrivals:
         self.forwarded: set[tuple[int, int]] = set()  # the partitions and offsets they came from
         self._number, self._partitions = number, partitions
         self._residents: set[Any] = set()
-        self._last: dict[int, int] = {}
+        self._last: dict[int, Origin] = {}
 
     def time_of(self, record: Record) -> int | None:
         """Return when a record first reached Kafka, or None if it was forwarded here before."""
         origin = Origin.of(record) if record.headers else None
         if origin is None:
             return record.timestamp
-        if origin.offset <= self._last.get(origin.partition, -1):
+        last = self._last.get(origin.partition)
+        if last and origin.offset <= last.offset and origin.time <= last.time:
             return None
-        self._last[origin.partition] = origin.offset
+        self._last[origin.partition] = origin
         self.forwarded.add((origin.partition, origin.offset))
         return origin.time
 
@@ -95,11 +96,11 @@ class Arrivals:
 class Ledger:
     """Give it the partition's rewards with `hear`, and then ask for the `entries`."""
 
-    def __init__(self, progress: Progress, number: int, partitions: int) -> None:
+    def __init__(self, manifest: Manifest, number: int, partitions: int) -> None:
         self.arrivals = Arrivals(number, partitions)
         self.forgotten: dict[Any, int] = {}  # when, by user
         self.lessons: list[Lesson] = []
-        self._progress = progress
+        self._progress, self._config = manifest.progress, manifest.config
         self._signals: dict[Key, list[tuple[int, Feedback]]] = defaultdict(list)
         self._last_rows: dict[str, int] = {}
 
@@ -131,7 +132,7 @@ class Ledger:
 
     def entries(self, records: Iterable[Record]) -> Iterator[Entry]:
         """Yield the effective decisions that the progress covers, from the decisions topic."""
-        (_, terms), *later = self._progress.terms
+        (_, terms), *later = self._config.terms
         last = -1
         for record in records:
             try:
@@ -174,7 +175,7 @@ class Ledger:
 
     def _fit(self, feedback: Feedback, arms: Sequence[str], default: float) -> Rewards:
         """Return each arm's reward, or nothing if the feedback is out of range or does not fit."""
-        low, high = self._progress.reward_range
+        low, high = self._config.reward_range
         if feedback.reward is not None:
             reward = (feedback.reward - low) / (high - low)
             # One number cannot say which of several arms earned it, but can say that none did.
@@ -186,8 +187,8 @@ class Ledger:
         return tuple((given[arm] - low) / (high - low) if arm in given else default for arm in arms)
 
     def _take_lesson(self, feedback: Feedback, logged: Logged, time: int) -> None:
-        default = self._progress.terms[-1][1].default_reward
+        default = self._config.terms[-1][1].default_reward
         rewards = self._fit(feedback, [str(arm) for arm in logged.arms], default)
-        if rewards and logged.row > self._last_rows.get(logged.log, -1):
-            self._last_rows[logged.log] = logged.row
+        if rewards and logged.row > self._last_rows.get(log := logged.log[:64], -1):
+            self._last_rows[log] = logged.row
             self.lessons.append(Lesson(feedback.user, time, logged, rewards))

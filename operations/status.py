@@ -11,7 +11,7 @@ from evenhand.bandits.errors import StateMismatch
 from evenhand.operations.archive import Archive, open_archive
 from evenhand.operations.comparison import Comparison, Sample, compare
 from evenhand.streams.cluster import admin_client
-from evenhand.streams.manifest import Manifest, Progress
+from evenhand.streams.manifest import Manifest, feature_rules_of
 from evenhand.streams.overview import Overview
 from evenhand.streams.settings import Settings
 from evenhand.streams.snapshots import PRIVATE
@@ -57,11 +57,11 @@ def status(settings: Settings, with_unserved: bool = False) -> Status:
     with open_archive(settings) as archive, Overview(settings, archive.partitions) as overview:
         with admin_client(settings) as admin:
             workers = sorted(members_of(admin, settings.name, "worker"))
-        manifests = overview.manifests()
+        manifests = overview.shares.latest()
         outcomes: Counter[str] = Counter()
         for manifest in manifests.values():
-            outcomes.update(manifest.progress.outcomes)
-        serving = [label for each in manifests.values() for label in each.progress.serving]
+            outcomes.update(manifest.stats.outcomes)
+        serving = [label for each in manifests.values() for label in each.config.serving]
         policies = {
             label: standing.lifetime.summary()
             | {"serving": label in serving, "recent": standing.recent.summary()}
@@ -82,9 +82,17 @@ def status(settings: Settings, with_unserved: bool = False) -> Status:
         )
         if with_unserved or len(policies) > 1:
             try:
-                _add_users(found, archive, with_unserved)
+                users, samples = _read_users(archive, list(policies))
             except StateMismatch as error:
                 found.warnings.append(str(error))
+                return found
+            labels = list(samples)
+            found.comparisons = [compare(label, labels[0], samples) for label in labels[1:]]
+            if with_unserved:
+                from evenhand.operations.unserved import left_out  # slow to import
+
+                rules = feature_rules_of(manifests.values(), settings.features)
+                found.unserved = left_out(archive, users, samples, rules)
     return found
 
 
@@ -95,14 +103,15 @@ def _partitions(
     spans = zip(archive.spans("contexts"), archive.spans("rewards"), strict=True)
     for number, (contexts, rewards) in enumerate(spans):
         manifest = manifests.get(number)
-        progress = manifest.progress if manifest else Progress()
+        known = manifest or Manifest()
+        progress, owner = known.progress, known.config.owner
         partitions.append(
             PartitionStatus(
                 partition=number,
-                owner=progress.owner if progress.owner in workers else None,
+                owner=owner if owner in workers else None,
                 contexts_lag=max(0, contexts.stop - max(contexts.start, progress.contexts)),
                 rewards_lag=max(0, rewards.stop - max(rewards.start, progress.rewards)),
-                open_decisions=progress.open_decisions,
+                open_decisions=known.stats.open_decisions,
                 snapshot_age=max(0.0, round(now - manifest.time / 1000, 3)) if manifest else None,
             )
         )
@@ -118,28 +127,19 @@ def _rejections(archive: Archive) -> list[RecentRejection]:
     return sorted(recent, key=lambda rejection: rejection.time)[-_RECENT_REJECTIONS:]
 
 
-def _add_users(found: Status, archive: Archive, with_unserved: bool) -> None:
-    """Add what needs each user's tallies, which only the stored state has."""
+def _read_users(archive: Archive, labels: list[str]) -> tuple[list[str | None], dict[str, Sample]]:
+    """Return every user, and their tallies under each policy, which only the stored state has."""
     from evenhand.operations.stored import Stored  # slow to import, so only when needed
 
     users: list[str | None] = []
-    tallies: dict[str, list[Any]] = {label: [] for label in found.policies}
-    totals = {label: np.zeros(2) for label in found.policies}
-    rules = archive.settings.features
+    tallies: dict[str, list[Any]] = {label: [] for label in labels}
+    totals = {label: np.zeros(2) for label in labels}
     for number in range(archive.partitions):
-        stored = Stored(snapshot := archive.snapshot(number, [PRIVATE]))
-        if snapshot.manifest:
-            rules = snapshot.manifest.progress.feature_rules[-1]
+        stored = Stored(archive.snapshot(number, [PRIVATE]))
         users += stored.users
-        for label in found.policies:
+        for label in labels:
             tallies[label].append(stored.user_tallies(label))
             totals[label] += stored.tallies(label, "columns")[0]
-    samples = {
-        label: Sample(np.vstack(tallies[label]), *totals[label].tolist()) for label in totals
+    return users, {
+        label: Sample(np.vstack(tallies[label]), *totals[label].tolist()) for label in labels
     }
-    labels = list(samples)
-    found.comparisons = [compare(label, labels[0], samples) for label in labels[1:]]
-    if with_unserved:
-        from evenhand.operations.unserved import left_out
-
-        found.unserved = left_out(archive, users, samples, rules)

@@ -3,13 +3,12 @@
 import time
 from collections.abc import Callable, Sequence
 
-from evenhand.bandits.catalogue import offering
+from evenhand.bandits.catalogue import MAX_SLOTS, offering
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.learner import MAX_SLOTS
 from evenhand.replay.datasets.dataset import Dataset
 from evenhand.streams import cluster
 from evenhand.streams.announce import announce, claim_dataset
-from evenhand.streams.manifest import Progress
+from evenhand.streams.manifest import WorkerConfig
 from evenhand.streams.overview import Overview
 from evenhand.streams.settings import Settings
 from evenhand.streams.topics import members_of
@@ -59,9 +58,9 @@ def wait_for_roles(
             overview.update(0.2)
             tick()
             members = {role: members_of(admin, settings.name, role) for role in roles}
-            progress, now = overview.progress(), time.monotonic()
-            is_restored = progress and all(each.owner in members["worker"] for each in progress)
-            served = _served(progress) if is_restored else []
+            configs, now = [m.config for m in overview.shares.complete()], time.monotonic()
+            is_restored = configs and all(each.owner in members["worker"] for each in configs)
+            served = _served(configs) if is_restored else []
             lacking = [label for label in wanted if label not in served]
             if served and all(members.values()) and not lacking:
                 return list(dict.fromkeys(wanted)) or served
@@ -75,8 +74,8 @@ def wait_for_roles(
             raise _absent("oracle", " DATASET", settings)
 
 
-def _served(progress: Sequence[Progress]) -> list[str]:
-    return [label for label in progress[0].serving if all(label in p.serving for p in progress)]
+def _served(configs: Sequence[WorkerConfig]) -> list[str]:
+    return [label for label in configs[0].serving if all(label in c.serving for c in configs)]
 
 
 def _label(text: str) -> str:

@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
-from typing import Any
 
 import msgspec
 from kafka import KafkaConsumer
@@ -158,7 +157,7 @@ class ReplayProducer:
         tick()
 
     def _wait_ms(self) -> int:
-        return max(progress.terms[-1][1].wait for progress in self._overview.progress())
+        return max(each.config.terms[-1][1].wait for each in self._overview.shares.complete())
 
     def _wait_for_shares(self, reader: KafkaConsumer, tick: Callable[[], None]) -> None:
         ends = [span.stop for span in cluster.bounds(reader, self._topics.contexts).values()]
@@ -166,12 +165,12 @@ class ReplayProducer:
         while True:
             overview.update(0.05)
             self._tick(tick)
-            progress: list[Any] = overview.progress()
+            manifests, progress = overview.shares.complete(), overview.progress()
             if any(each.contexts < end for each, end in zip(progress, ends, strict=True)):
                 continue
             # Other traffic under the same name may never let the counts come to rest.
-            latest = max(manifest.time for manifest in overview.manifests().values())
+            latest = max(manifest.time for manifest in manifests)
             deadline = deadline or latest + self._wait_ms() + 10_000
-            is_at_rest = overview.is_exact() and not any(each.open_decisions for each in progress)
+            is_at_rest = overview.is_exact() and not any(m.stats.open_decisions for m in manifests)
             if is_at_rest or all(each.horizon > deadline for each in progress):
                 return

@@ -1,11 +1,14 @@
 """The catalogue's changes as records of its topic."""
 
+import logging
+
 import msgspec
 from msgspec.structs import replace
 
 from evenhand.bandits.catalogue import Change
 from evenhand.bandits.errors import InvalidInput
-from evenhand.streams.manifest import damaged
+
+log = logging.getLogger(__name__)
 
 _RECORD_BYTES = 900_000
 
@@ -18,16 +21,20 @@ def encode_change(change: Change) -> list[bytes]:
     # Arms go before their features, which need them.
     for field in ("traits", "offer", "arms", "columns"):
         held = getattr(change, field)
-        if len(held) > 1 or (held and field == "traits" and change != Change(traits=held)):
+        if len(held) > 1 or (
+            held and field == "traits" and change != Change(traits=held, within=change.within)
+        ):
             items, kind = list(held.items() if field == "traits" else held), type(held)
             first = replace(change, **{field: kind(items[: len(items) // 2])})
-            rest = replace(Change(), **{field: kind(items[len(items) // 2 :])})
+            rest = replace(Change(within=change.within), **{field: kind(items[len(items) // 2 :])})
             return encode_change(first) + encode_change(rest)
     raise InvalidInput(f"these arms take {len(record):,} bytes, too many for one record", "arms")
 
 
 def decode_change(value: bytes | None) -> Change:
+    """Read a record. Every reader skips the same stray ones, so all still number the arms alike."""
     try:
         return msgspec.json.decode(value or b"{}", type=Change)
-    except msgspec.DecodeError as error:
-        raise damaged(f"a record of the catalogue cannot be read ({error})") from None
+    except (ValueError, RecursionError) as error:
+        log.warning("skipping a record of the catalogue that evenhand did not write: %s", error)
+        return Change()

@@ -20,15 +20,21 @@ class Origin(NamedTuple):
     def of(cls, record: Record) -> "Origin | None":
         header = dict(record.headers).get(ORIGIN) or b""
         found = re.fullmatch(rb"(\d{1,4}):(\d{1,18}):(\d{1,15})", header)
-        return cls(*map(int, found.groups())) if found else None
+        if not found:
+            return None
+        partition, offset, time = map(int, found.groups())
+        return cls(partition, offset, min(time, record.timestamp))  # it cannot lie in the future
 
     def header(self) -> tuple[str, bytes]:
         return ORIGIN, b"%d:%d:%d" % self
-
-    def mark(self, topic: str) -> str:
-        return f"{topic}/{self.partition}"
 
 
 def timeout_header(seconds: float) -> tuple[str, bytes]:
     """Set a context's deadline, counted from when it reaches Kafka so that no clocks need agree."""
     return TIMEOUT, b"%d" % max(0, 1000 * seconds)
+
+
+def timeout_of(record: Record) -> int | None:
+    """Return the milliseconds that a context may wait in Kafka, if its caller has said."""
+    timeout = dict(record.headers).get(TIMEOUT) or b""
+    return int(timeout) if timeout.isdigit() and len(timeout) <= 15 else None

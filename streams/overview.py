@@ -11,9 +11,11 @@ from evenhand.bandits.catalogue import Catalogue
 from evenhand.bandits.measures import Counts, Standing, measure
 from evenhand.streams import cluster
 from evenhand.streams.changes import decode_change
-from evenhand.streams.manifest import Manifest, Progress
+from evenhand.streams.manifest import Progress
+from evenhand.streams.marks import HighWaterMarks
 from evenhand.streams.settings import Settings
-from evenhand.streams.snapshots import SUMMARY, SnapshotReader
+from evenhand.streams.shares import Shares
+from evenhand.streams.snapshots import MARKS, SUMMARY
 from evenhand.streams.topics import Topics
 
 Summary = dict[str, tuple[Counts, Counts]]  # by label: lifetime and recent
@@ -24,9 +26,12 @@ _SILENCE_INTERVALS = 5
 class Overview:
     """Follows a name's catalogue and shares. Call `update` to take in what is new."""
 
-    def __init__(self, settings: Settings, partitions: int, streams: Iterable[str] = (SUMMARY,)):
+    def __init__(
+        self, settings: Settings, partitions: int, streams: Iterable[str] = (SUMMARY, MARKS)
+    ):
         self.catalogue = Catalogue(settings.max_columns)
-        self.shares = [SnapshotReader(streams) for _ in range(partitions)]
+        self.shares = Shares(partitions, streams)
+        self.catalogue_end = 0  # the offset up to which changes are applied
         self._silence = _SILENCE_INTERVALS * max(1.0, settings.snapshot_interval)
         self._heard_at = [0.0] * partitions
         self._topics = Topics.of(settings.name)
@@ -53,18 +58,19 @@ class Overview:
         for records in self._reader.poll(timeout_ms=int(1000 * seconds)).values():
             self._take(records)
 
-    def manifests(self) -> dict[int, Manifest]:
-        """Return the latest manifest of each partition that has one."""
-        return {n: share.manifest for n, share in enumerate(self.shares) if share.manifest}
-
     def progress(self) -> list[Progress]:
         """Return every partition's progress, or none at all while any is missing."""
-        found = [manifest.progress for manifest in self.manifests().values()]
-        return found if len(found) == len(self.shares) else []
+        return [manifest.progress for manifest in self.shares.complete()]
+
+    def marks(self, partition: int) -> HighWaterMarks:
+        share = self.shares[partition]
+        while share.manifest and not share.is_whole():
+            self.update(0.1)
+        return share.marks()
 
     def age(self) -> float:
         """Return the seconds since the quietest partition reported, by this machine's clock."""
-        oldest = min(share.manifest.time if share.manifest else -math.inf for share in self.shares)
+        oldest = min((manifest.time for manifest in self.shares.complete()), default=-math.inf)
         return max(0.0, time.time() - oldest / 1000)
 
     def is_live(self) -> bool:
@@ -73,13 +79,13 @@ class Overview:
 
     def is_exact(self) -> bool:
         """Say whether every partition has judged its users against the totals as they now stand."""
-        progress = self.progress()
-        rounds = sum(lifetime[0] for each in progress for lifetime, _ in each.totals.values())
-        return bool(progress) and all(each.judged_over == rounds for each in progress)
+        stats = [manifest.stats for manifest in self.shares.complete()]
+        rounds = sum(lifetime[0] for each in stats for lifetime, _ in each.totals.values())
+        return bool(stats) and all(each.judged_over == rounds for each in stats)
 
     def standings(self, segments: Sequence[str] = ()) -> dict[str, Standing]:
         """Merge the partitions' counts, for each policy that serves or has served."""
-        summaries = [self._summary(partition) for partition in self.manifests()]
+        summaries = [self._summary(partition) for partition in self.shares.latest()]
         arms, columns = self.catalogue.offered(), self.catalogue.columns.names
         standings = {}
         for label in dict.fromkeys(label for summary in summaries for label in summary):
@@ -105,6 +111,7 @@ class Overview:
         for record in records:
             if record.topic == self._topics.catalogue:
                 self.catalogue.apply(decode_change(record.value))
+                self.catalogue_end = record.offset + 1
             else:
                 self.shares[record.partition].take(record.offset, record.key, record.value)
                 self._heard_at[record.partition] = time.monotonic()

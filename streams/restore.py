@@ -7,13 +7,13 @@ from evenhand.bandits.join import Join, Terms
 from evenhand.bandits.learner import Learner
 from evenhand.bandits.partition import Blocks, Partition, Private
 from evenhand.bandits.spec import Spec, parse_spec
-from evenhand.streams.manifest import Progress
+from evenhand.streams.manifest import WorkerConfig
 from evenhand.streams.snapshots import PRIVATE, SUMS, SnapshotReader
 from evenhand.streams.topics import repartitioned
 
 
 def check_fits(
-    stored: Progress, specs: dict[str, Spec], reward_range: tuple[float, float], partitions: int
+    stored: WorkerConfig, specs: dict[str, Spec], reward_range: tuple[float, float], partitions: int
 ) -> None:
     """Raise StateMismatch if these settings would spoil what was learned."""
     for label in specs.keys() & stored.policies.keys():
@@ -45,10 +45,10 @@ def restore_partition(
 
     The learner's catalogue must be no older than the snapshot. It gains the policies that it lacks.
     """
-    stored = snapshot.manifest.progress.policies if snapshot.manifest else {}
+    stored = snapshot.manifest.config.policies if snapshot.manifest else {}
     for label, text in stored.items():
         if label not in learner.models:
-            learner.add_model(parse_spec(text))
+            learner.add_model(parse_spec(text), is_stored=True)
     labels = list(dict.fromkeys([*serving, *stored]))
     partition = Partition(learner, Join(terms, journal=True), number, seed, labels)
     if snapshot.manifest:
@@ -58,7 +58,7 @@ def restore_partition(
             partition.load_private(private)
         # These move on even when no segment is written.
         partition.join.horizon = snapshot.manifest.progress.horizon
-        partition.join.outcomes.update(snapshot.manifest.progress.outcomes)
+        partition.join.outcomes.update(snapshot.manifest.stats.outcomes)
     for model in learner.models.values():
         model.refresh()
     return partition

@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 import zstandard
+from msgspec.structs import replace
 
-from evenhand.streams.manifest import FORMAT, Manifest, Progress, damaged, decode_manifest
+from evenhand.streams.manifest import Manifest, damaged, decode_manifest, encode_manifest
+from evenhand.streams.marks import HighWaterMarks
 
-SUMMARY, SUMS, PRIVATE = "summary", "sums", "private"
-SHARED = (SUMMARY, SUMS)  # the streams that are copied to `.shares`
+SUMMARY, SUMS, MARKS, PRIVATE = "summary", "sums", "marks", "private"
+SHARED = (SUMMARY, SUMS, MARKS)  # the streams that are copied to `.shares`
 CLAIM = "claim"
 _MANIFEST = "manifest"
 
@@ -67,8 +69,8 @@ class SnapshotWriter:
     def wants_base(self, stream: str) -> bool:
         return self._credit.get(stream, 0) <= 0 or len(self._chunks[stream]) > _MOST_DELTAS
 
-    def plan(self, segments: Mapping[str, Segment], progress: Progress, time: int) -> Plan:
-        """Lay out the next snapshot. A stream with no segment stays as it is."""
+    def plan(self, segments: Mapping[str, Segment], manifest: Manifest) -> Plan:
+        """Lay out the next snapshot, and number it. A stream with no segment stays as it is."""
         chunks: list[Keyed] = []
         obsolete, self._obsolete = self._obsolete, []
         for stream, segment in segments.items():
@@ -85,9 +87,9 @@ class SnapshotWriter:
             obsolete.append(_key(self._epoch, _MANIFEST, self._number))
         self._number += 1
         streams = {stream: (held.start, held.stop) for stream, held in self._chunks.items()}
-        manifest = Manifest(FORMAT, self._epoch, self._number, time, streams, progress)
+        manifest = replace(manifest, epoch=self._epoch, number=self._number, streams=streams)
         key = _key(self._epoch, _MANIFEST, self._number)
-        return Plan(chunks, (key, msgspec.json.encode(manifest)), obsolete)
+        return Plan(chunks, (key, encode_manifest(manifest)), obsolete)
 
 
 def _split(data: bytes) -> Iterator[bytes]:
@@ -126,8 +128,13 @@ class SnapshotReader:
         return self.manifest is not None and all(
             _key(self.manifest.epoch, stream, number) in self.records
             for stream in self._streams
-            for number in range(*self.manifest.streams[stream])
+            for number in range(*self.manifest.streams.get(stream, (0, 0)))
         )
+
+    def marks(self) -> HighWaterMarks:
+        if self.manifest is None:
+            return HighWaterMarks()
+        return self.manifest.inline_marks or next(self.segments(MARKS, HighWaterMarks))
 
     def segments(self, stream: str, kind: Any, start: int = 0) -> Iterator[Any]:
         """Decode a stream's base and deltas as `kind`, leaving out the chunks before `start`."""

@@ -1,6 +1,8 @@
 """Reading and writing whole batches with aiokafka, for the roles that run an event loop."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -39,6 +41,7 @@ class Writer:
 
     def __init__(self, settings: Settings) -> None:
         self.time = 0  # the broker's clock, as of its last answer
+        self._clock_offset = -math.inf  # from the monotonic clock to the broker's, in milliseconds
         self._settings = settings
         self._producer: AIOKafkaProducer | None = None
         self._connecting = asyncio.Lock()
@@ -53,6 +56,10 @@ class Writer:
         if self._producer:
             self._discard(self._producer)
         await asyncio.gather(*self._closing)
+
+    def now(self) -> int:
+        """Estimate the broker's clock. It errs early, by the time that the last answer took."""
+        return int(max(0, 1000 * time.monotonic() + self._clock_offset))
 
     async def write(
         self,
@@ -83,6 +90,7 @@ class Writer:
         batch.close()
         stored = await (await producer.send_batch(batch, topic, partition=partition))
         self.time = max(self.time, stored.timestamp)
+        self._clock_offset = stored.timestamp - 1000 * time.monotonic()
         return Ack(stored.offset, size, stored.timestamp)
 
     async def _connect(self) -> AIOKafkaProducer:

@@ -38,7 +38,8 @@ def warm_start(
     with Overview(settings, wait_for_topics(settings)) as overview:
         served = wait_for_roles(settings, overview, policies or (), roles=["worker"])
         layout = LogColumns(arm, reward, propensity, user, ignore or ())
-        log = load_log(path, layout, reward_range or overview.progress()[0].reward_range)
+        config = overview.shares.complete()[0].config
+        log = load_log(path, layout, reward_range or config.reward_range)
         with progress(path.name, len(log.rounds) * len(served)) as advance:
             outcome = send_log(settings, overview, log, served, advance)
     for note in (*log.notes, *outcome.notes):

@@ -10,7 +10,7 @@ from evenhand.bandits.catalogue import Catalogue
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.join import Join, Terms
 from evenhand.bandits.layout import Floats
-from evenhand.bandits.learner import Learner, Unlisted
+from evenhand.bandits.learner import Learner
 from evenhand.bandits.partition import Partition
 from evenhand.bandits.round import Round
 from evenhand.bandits.saved import Saved, read_saved
@@ -102,11 +102,7 @@ class TargetPolicy:
         self._offer = eligible, described
 
     def _prepare(self, features: dict[str, Any], eligible: Any = None) -> tuple[bytes, bytes]:
-        try:
-            return self._learner.prepare(self._model, features, eligible)
-        except Unlisted as unlisted:
-            self._learner.apply([unlisted.change])
-            return self._learner.prepare(self._model, features, eligible)
+        return self._learner.grow_and_prepare(self._model, features, eligible)
 
     def _consider(self) -> tuple[Floats, Floats]:
         return self._part.consider(self._round.x, self._round.user, self._arms)

@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 import xxhash
 
+from evenhand.bandits.catalogue import MAX_SLOTS
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.features import FeatureRules, flatten
-from evenhand.bandits.learner import MAX_SLOTS
 from evenhand.replay.logs.logged_round import Log, Range, earned
 from evenhand.streams.events import (
     MAX_EVENT_BYTES,
@@ -25,7 +25,7 @@ from evenhand.streams.events import (
     key_of,
     partition_of,
 )
-from evenhand.streams.manifest import Progress
+from evenhand.streams.marks import HighWaterMarks
 
 
 class TrainingLog:
@@ -59,14 +59,14 @@ class TrainingLog:
         return Feedback(f"logged-{row}", round_.user, type="logged", logged=logged, **reward)
 
     def unlearned(
-        self, rows: Sequence[int], progress: Sequence[Progress]
+        self, rows: Sequence[int], marks: Sequence[HighWaterMarks]
     ) -> Iterator[tuple[int, Feedback]]:
         """Yield, with its partition, each event that no shard has learned."""
         for row in rows:
             for label, name in self.names.items():
                 event = self.event(row, name, label)
-                partition = partition_of(key_of(event), len(progress))
-                if row > progress[partition].marks.get(f"log/{name}", -1):
+                partition = partition_of(key_of(event), len(marks))
+                if event.logged and not marks[partition].has_row(event.logged):
                     yield partition, event
 
     def rejections(self, records: Iterable[bytes]) -> dict[tuple[int, str], str]:

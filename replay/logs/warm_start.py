@@ -15,6 +15,7 @@ from evenhand.replay.logs.training_log import TrainingLog
 from evenhand.streams import cluster
 from evenhand.streams.announce import announce
 from evenhand.streams.events import Feedback, encode, key_of
+from evenhand.streams.manifest import feature_rules_of
 from evenhand.streams.overview import Overview
 from evenhand.streams.settings import Settings
 from evenhand.streams.topics import Topics
@@ -39,15 +40,16 @@ def send_log(
     advance: Callable[[int], None] = lambda _: None,
 ) -> WarmStartResult:
     """Send what the policies have not learned yet, and return once the shares cover it."""
-    progress, catalogue = overview.progress(), overview.catalogue
-    rules = progress[0].feature_rules[-1]
-    training_log = TrainingLog(log, labels, rules, progress[0].reward_range)
+    manifests, catalogue = overview.shares.complete(), overview.catalogue
+    rules = feature_rules_of(manifests, settings.features)
+    marks = [overview.marks(partition) for partition in range(len(manifests))]
+    training_log = TrainingLog(log, labels, rules, manifests[0].config.reward_range)
     rows, notes = _rows_on_offer(log, catalogue)
     notes += _publish_arms(settings, overview, log, rows, rules)
     rejected_topic = Topics.of(settings.name).rejected
     with cluster.plain_errors(settings), closing(cluster.consumer(settings)) as reader:
         before = cluster.bounds(reader, rejected_topic)
-        sent, ends = _send(settings, training_log.unlearned(rows, progress), advance)
+        sent, ends = _send(settings, training_log.unlearned(rows, marks), advance)
         _wait_until_learned(settings, overview, ends)
         now = cluster.bounds(reader, rejected_topic)
         spans = {place: range(before[place].stop, span.stop) for place, span in now.items()}

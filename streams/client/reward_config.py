@@ -36,9 +36,9 @@ async def read_reward_config(consumer: AIOKafkaConsumer, shares: str) -> RewardC
                 for record in (await consumer.getmany(timeout_ms=500)).get(partition, ()):
                     share.take(record.offset, record.key, record.value)
             if share.manifest:
-                progress = share.manifest.progress
-                _, terms = progress.terms[-1]
-                return RewardConfig(terms.wait / 1000, progress.reward_range, terms.default_reward)
+                config = share.manifest.config
+                _, terms = config.terms[-1]
+                return RewardConfig(terms.wait / 1000, config.reward_range, terms.default_reward)
         return None
     finally:
         consumer.unsubscribe()  # or it would go on fetching

@@ -108,7 +108,7 @@ def test_every_worker_chooses_by_the_sums_over_the_whole_log(loop):
         *({"id": f"probe-{n}", "features": f, "policy": "linucb"} for n, f in enumerate(probes)),
     )
     overview = loop.drained(open_decisions=len(probes))
-    assert len({progress.owner for progress in overview.progress()}) == 2
+    assert len({manifest.config.owner for manifest in overview.shares.complete()}) == 2
     chosen = {decision["id"]: decision["arms"][0] for decision in loop.events("decisions")}
     assert [chosen[f"probe-{n}"] for n in range(len(probes))] == [dataset.arms[arm] for arm in best]
 

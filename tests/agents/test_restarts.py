@@ -99,7 +99,7 @@ def test_a_worker_that_was_down_past_the_wait_still_counts_what_came_in_time(sys
     time.sleep(8.5)
     reward(system, "late")
     system.start("worker").ready()
-    outcomes = system.drained().progress()[home].outcomes
+    outcomes = system.drained().shares.complete()[home].stats.outcomes
     assert outcomes == {"counted": 2, "defaulted": 2, "late": 1}
 
 

@@ -10,31 +10,20 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from evenhand.bandits.catalogue import Change
 from evenhand.streams import wire
 from evenhand.streams.events import partition_of
 from evenhand.streams.settings import Settings
-from tests.agents.memory_log import Crash, MemoryLog, Owner
+from tests.agents.memory_log import Crash, MemoryLog, MemoryWorker
 
 WAIT_MS = 10_000
-ARMS = ["a", "b", "c"]
+ARMS = ("a", "b", "c")
 
 
 def settings_for(settle="on-reward"):
-    return Settings(name="t", policy=("linucb",), wait=WAIT_MS / 1000, settle=settle)
+    return Settings(name="t", policy=("linucb",), arms=ARMS, wait=WAIT_MS / 1000, settle=settle)
 
 
 SETTINGS = settings_for()
-
-
-def new_log(monkeypatch, crashes=None):
-    log = MemoryLog(monkeypatch, crashes)
-    log.changes.append(Change(arms=ARMS))
-    return log
-
-
-def send(log, kind, **event):
-    log.append(f"t.{kind}", 0, None, json.dumps(event).encode())
 
 
 async def play(log, seed, settle, steps=70):
@@ -45,7 +34,7 @@ async def play(log, seed, settle, steps=70):
         nonlocal owner
         while True:
             try:
-                owner = owner or await Owner(log, settings_for(settle)).start()
+                owner = owner or await MemoryWorker(log, settings_for(settle)).start()
                 return await action(owner)
             except Crash:
                 owner = None
@@ -57,14 +46,14 @@ async def play(log, seed, settle, steps=70):
         names = {"id": f"e{number // 2}", "user": f"u{number % 2 + number // 6}"}
         step = draw.choice("cccrrrCCRRDSS")
         if step == "c":
-            send(log, "contexts", **names, features={f"f{number % 3}": 1, "x": number / 4})
+            log.send("contexts", **names, features={f"f{number % 3}": 1, "x": number / 4})
         elif step == "r":
-            send(log, "rewards", **names, reward=draw.choice([0, 0.5, 1]))
+            log.send("rewards", **names, reward=draw.choice([0, 0.5, 1]))
         elif step in "CR":
             kind, count = {"C": "contexts", "R": "rewards"}[step], draw.randint(1, 4)
             await surely(lambda owner, kind=kind, count=count: owner.read(kind, count))
         else:
-            await surely(Owner.drain if step == "D" else Owner.save)
+            await surely(MemoryWorker.drain if step == "D" else MemoryWorker.save)
 
     async def finish(owner):
         await owner.drain()
@@ -75,7 +64,7 @@ async def play(log, seed, settle, steps=70):
     await surely(finish)
     log.crashes = {}
     log.compact("t.state")
-    return await Owner(log, settings_for(settle)).start()
+    return await MemoryWorker(log, settings_for(settle)).start()
 
 
 def check_against_log(log, owner):
@@ -88,7 +77,7 @@ def check_against_log(log, owner):
     decisions = events("decisions")
     assert Counter(key(d) for _, d in decisions) == Counter({key(c) for _, c in events("contexts")})
 
-    columns = owner.learner.catalogue.columns.names
+    columns = owner.commons.learner.catalogue.columns.names
     gram, moment = np.zeros((3, 8, 8)), np.zeros((3, 8))
     users = defaultdict(lambda: np.zeros(2))
     for made_at, decision in decisions:
@@ -120,10 +109,10 @@ def check_against_log(log, owner):
 
 @pytest.mark.parametrize("share", [0, 0.5, 1])
 def test_a_crash_at_any_one_write_loses_and_doubles_nothing(monkeypatch, share):
-    asyncio.run(play(calm := new_log(monkeypatch), 1, "on-reward"))
+    asyncio.run(play(calm := MemoryLog(monkeypatch), 1, "on-reward"))
     assert calm.writes > 30
     for write in range(calm.writes):
-        log = new_log(monkeypatch, {write: share})
+        log = MemoryLog(monkeypatch, {write: share})
         check_against_log(log, asyncio.run(play(log, 1, "on-reward")))
 
 
@@ -140,46 +129,46 @@ def test_a_crash_at_any_one_write_loses_and_doubles_nothing(monkeypatch, share):
     crashes=st.dictionaries(st.integers(0, 90), st.sampled_from([0, 0.5, 1]), max_size=20),
 )
 def test_any_traffic_with_any_crashes_ends_as_the_log_implies(monkeypatch, seed, settle, crashes):
-    log = new_log(monkeypatch, crashes)
+    log = MemoryLog(monkeypatch, crashes)
     check_against_log(log, asyncio.run(play(log, seed, settle)))
 
 
 def test_a_frozen_owner_that_wakes_spoils_no_snapshot(monkeypatch):
     async def scenario(log):
-        frozen = await Owner(log, SETTINGS).start()
-        send(log, "contexts", id="e1", user="u", features={})
+        frozen = await MemoryWorker(log, SETTINGS).start()
+        log.send("contexts", id="e1", user="u", features={})
         await frozen.drain()
         await frozen.save()
-        await Owner(log, SETTINGS).start()
-        send(log, "rewards", id="e1", user="u", reward=1)
+        await MemoryWorker(log, SETTINGS).start()
+        log.send("rewards", id="e1", user="u", reward=1)
         await frozen.drain()
         with pytest.raises(wire.Fenced):
             await frozen.save()
         log.compact("t.state")
-        heir = await Owner(log, SETTINGS).start()
+        heir = await MemoryWorker(log, SETTINGS).start()
         await heir.drain()
         return heir
 
-    log = new_log(monkeypatch)
+    log = MemoryLog(monkeypatch)
     check_against_log(log, asyncio.run(scenario(log)))
 
 
 def test_the_first_decision_in_the_log_gets_the_reward_when_two_owners_race(monkeypatch):
     async def scenario(log):
-        frozen = await Owner(log, SETTINGS).start()
-        heir = await Owner(log, SETTINGS).start()
+        frozen = await MemoryWorker(log, SETTINGS).start()
+        heir = await MemoryWorker(log, SETTINGS).start()
         for number in range(20):
-            send(log, "contexts", id=number, user="u", features={})
-            send(log, "rewards", id=number, user="u", reward=1)
+            log.send("contexts", id=number, user="u", features={})
+            log.send("rewards", id=number, user="u", reward=1)
         frozen.shard.partition.parts["linucb"].seats()[0].player.draws.word[:] += 1  # to differ
         await frozen.read("contexts")
         with pytest.raises(wire.Fenced):
             await heir.drain()
-        heir = await Owner(log, SETTINGS).start()
+        heir = await MemoryWorker(log, SETTINGS).start()
         await heir.drain()
         return heir
 
-    log = new_log(monkeypatch)
+    log = MemoryLog(monkeypatch)
     heir = asyncio.run(scenario(log))
     arms = [json.loads(record.value)["arms"][0] for record in log.records["t.decisions", 0]]
     assert arms[:20] != arms[20:]
@@ -189,20 +178,20 @@ def test_the_first_decision_in_the_log_gets_the_reward_when_two_owners_race(monk
 
 def test_a_misplaced_reward_that_is_forwarded_twice_counts_once_at_its_first_time(monkeypatch):
     async def scenario(log):
-        home = await Owner(log, SETTINGS, 0, partitions=2).start()
-        send(log, "contexts", id="e", user=user)
+        home = await MemoryWorker(log, SETTINGS, [0]).start()
+        log.send("contexts", id="e", user=user)
         await home.drain()
         log.append(
             "t.rewards", 1, None, json.dumps({"id": "e", "user": user, "reward": 1}).encode()
         )
         log.time += 100 * WAIT_MS
         for _ in ("crashes before its snapshot", "takes over"):
-            await (await Owner(log, SETTINGS, 1, partitions=2).start()).read("rewards")
+            await (await MemoryWorker(log, SETTINGS, [1]).start()).read("rewards")
         await home.drain()
         return home.shard.partition.join.outcomes
 
     user = next(name for name in "abcdefgh" if partition_of(name.encode(), 2) == 0)
-    log = new_log(monkeypatch)
+    log = MemoryLog(monkeypatch, partitions=2)
     assert asyncio.run(scenario(log)) == {"counted": 1}
     assert log.ends["t.rewards", 0] == 2
 
@@ -212,28 +201,28 @@ def test_a_snapshot_costs_what_changed_and_storage_stays_bounded(monkeypatch):
         return sum(len(r.value or b"") for r in log.records["t.state", 0] if r.offset >= start)
 
     async def scenario(log):
-        owner = await Owner(log, SETTINGS).start()
+        owner = await MemoryWorker(log, SETTINGS).start()
         for number in range(30_000):
-            send(log, "contexts", id=number, user=f"u{number}", features={"x": number % 97})
+            log.send("contexts", id=number, user=f"u{number}", features={"x": number % 97})
         await owner.drain()
         await owner.save()
         assert max(len(r.value or b"") for r in log.records["t.state", 0]) < 1_000_000
-        send(log, "rewards", id=0, user="u0", reward=1)
+        log.send("rewards", id=0, user="u0", reward=1)
         await owner.drain()
         await owner.save()  # a new base, since the last delta outweighed the empty one
         log.compact("t.state")
         held, start = stored(log), log.ends["t.state", 0]
-        send(log, "rewards", id=1, user="u1", reward=1)
+        log.send("rewards", id=1, user="u1", reward=1)
         await owner.drain()
         await owner.save()
         assert stored(log, start) < held / 100
         for wave in range(8):
             log.time += 100 * WAIT_MS
             for number in range(5_000):
-                send(log, "contexts", id=f"{wave}-{number}", user=f"u{number}")
+                log.send("contexts", id=f"{wave}-{number}", user=f"u{number}")
             await owner.drain()
             await owner.save()
         log.compact("t.state")
         assert stored(log) < 3 * held
 
-    asyncio.run(scenario(new_log(monkeypatch)))
+    asyncio.run(scenario(MemoryLog(monkeypatch)))

@@ -1,6 +1,9 @@
+from contextlib import suppress
+
 import msgspec
 import pytest
 
+from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.join import Join, JoinState, Signal, Terms
 from evenhand.bandits.round import Round
 
@@ -10,15 +13,18 @@ DECIDED_AT, WAIT = 100, 10
 def run(*signals, read_first=False, deferred=False, after_wait=False, arms=("a",)):
     """Return the rewards learned and the outcomes, for one decision and its signals."""
     join = Join(Terms(WAIT, memory=WAIT, default_reward=0.25, after_wait=after_wait))
+    settled = []
     for stage in ("signals", "decision") if read_first else ("decision", "signals"):
         if stage == "decision":
-            join.open([b"k"], [Round("p", 0, b"", DECIDED_AT, not deferred, arms)], DECIDED_AT)
+            round_ = Round("p", 0, b"", DECIDED_AT, not deferred, arms)
+            settled += join.open([b"k"], [round_], DECIDED_AT)[0]
         for signal in signals if stage == "signals" else ():
-            join.signal(b"k", Signal(*signal))
-    join.expire(1000)
+            with suppress(InvalidInput):  # it does not fit
+                settled.append(join.signal(b"k", Signal(*signal)))
+    settled += join.expire(1000)
     assert not join.rounds and not join.early and join.open_count == 0
     outcomes = {outcome: count for outcome, count in join.outcomes.items() if count}
-    return [round_.rewards for round_ in join.settled], outcomes
+    return [round_.rewards for round_ in settled if round_], outcomes
 
 
 @pytest.mark.parametrize("read_first", [False, True])
@@ -53,10 +59,8 @@ def test_after_wait_holds_a_click_until_the_deadline():
     join = Join(Terms(WAIT, WAIT, after_wait=True))
     join.open([b"k"], [Round("p", 0, b"", arms=("a",))], DECIDED_AT)
     join.signal(b"k", Signal("reward", 101, 1.0))
-    join.expire(110)
-    assert join.settled == []
-    join.expire(111)
-    assert [round_.rewards for round_ in join.settled] == [(1.0,)]
+    assert join.expire(110) == []
+    assert [round_.rewards for round_ in join.expire(111)] == [(1.0,)]
 
 
 def test_deltas_rebuild_the_join():

@@ -59,8 +59,7 @@ def serve(partition, policy, user, features):
     round_ = Round(policy, partition.row_of(user), x)
     partition.choose([round_], [1], [arms])
     round_.rewards = (0.9 if round_.arms[0] in features["likes"] else 0.1,)
-    partition.join.settled.append(round_)
-    partition.learn()
+    partition.learn([round_])
 
 
 @every_policy

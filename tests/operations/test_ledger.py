@@ -3,13 +3,14 @@
 import json
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from evenhand.bandits.join import Terms
 from evenhand.operations.ledger import Fate, Ledger
 from evenhand.streams.events import partition_of
 from evenhand.streams.headers import Origin
-from evenhand.streams.manifest import Progress
+from evenhand.streams.manifest import Manifest, Progress, WorkerConfig
 
 HOME = partition_of(b"u", 2)
 TERMS = Terms(wait=10, memory=10, default_reward=0.25)
@@ -31,7 +32,8 @@ def decision(**fields):
 
 def ledger_of(feedback, number=HOME, rejected=(), **progress):
     plain = {"contexts": 9, "rewards": 9, "horizon": 116, "terms": [(0, TERMS)]}
-    ledger = Ledger(Progress(**plain | progress), number, 2)
+    groups = [msgspec.convert(plain | progress, kind) for kind in (Progress, WorkerConfig)]
+    ledger = Ledger(Manifest(progress=groups[0], config=groups[1]), number, 2)
     ledger.hear([record(offset, *each) for offset, each in enumerate(feedback)], rejected)
     return ledger
 

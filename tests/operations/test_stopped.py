@@ -18,7 +18,15 @@ from evenhand.operations.audit import audit
 from evenhand.replay.logs import load_log
 from evenhand.streams import cluster
 from evenhand.streams.events import partition_of
-from evenhand.streams.snapshots import PRIVATE, SUMMARY, SUMS, Segment, SnapshotWriter, claim_key
+from evenhand.streams.snapshots import (
+    MARKS,
+    PRIVATE,
+    SUMMARY,
+    SUMS,
+    Segment,
+    SnapshotWriter,
+    claim_key,
+)
 from evenhand.streams.topics import members_of
 from tests.operations.shop import PLAIN_ROUNDS, USERS, command, open_shop
 from tests.support import eventually
@@ -44,10 +52,10 @@ def store(shop, state, kind="state"):
     with closing(cluster.producer(shop.settings)) as producer:
         claim = producer.send(shop.topics.state, b"{}", claim_key("test"), partition=HOME)
         writer = SnapshotWriter(claim.get(timeout=30).offset)
-        for stream in (SUMMARY, SUMS, PRIVATE):
+        for stream in (SUMMARY, SUMS, MARKS, PRIVATE):
             for place, segment in enumerate(getattr(state, stream)):
                 segments = {stream: Segment(msgspec.msgpack.encode(segment), is_base=not place)}
-                plan = writer.plan(segments, state.progress, 0)
+                plan = writer.plan(segments, state.manifest)
                 for key, value in plan.chunks:
                     producer.send(topic, state.spoil(value), key, partition=HOME)
         key, value = plan.manifest
@@ -58,8 +66,8 @@ def store(shop, state, kind="state"):
 def tampered(shop, change, kinds=("state",)):
     with open_archive(shop.settings) as archive:
         snapshot = archive.snapshot(HOME)
-    state = SimpleNamespace(progress=snapshot.manifest.progress, spoil=bytes, spoil_manifest=bytes)
-    for stream, kind in {SUMMARY: dict, SUMS: Blocks, PRIVATE: Private}.items():
+    state = SimpleNamespace(manifest=snapshot.manifest, spoil=bytes, spoil_manifest=bytes)
+    for stream, kind in {SUMMARY: dict, SUMS: Blocks, MARKS: dict, PRIVATE: Private}.items():
         setattr(state, stream, list(snapshot.segments(stream, kind)))
     change(changed := deepcopy(state))
     try:
@@ -111,7 +119,7 @@ def checks(shop):
         (nudge("linucb", "0.ridge.moment", amount=0.001), "model"),
         (open_a_round, "open"),
         (lambda state: state.private[-1].new_users.append("ghost"), "users"),
-        (lambda state: state.progress.outcomes.update(defaulted=9), "outcomes"),
+        (lambda state: state.manifest.stats.outcomes.update(defaulted=9), "outcomes"),
         (spoil_chunks, "state"),
     ],
 )
@@ -135,7 +143,9 @@ def test_audit_finds_contexts_that_were_skipped_or_decided_twice(shop):
     shop.send("decisions", first)  # a frozen worker's second try, which is no fault
     assert audit(shop.settings).verdict == "agrees"
     shop.send("decisions", first | {"offset": repeat.offset, "deferred": True})
-    with tampered(shop, lambda state: setattr(state.progress, "contexts", last.offset + 1)):
+    with tampered(
+        shop, lambda state: setattr(state.manifest.progress, "contexts", last.offset + 1)
+    ):
         found = checks(shop)
     assert found >= {(HOME, "doubled"), (HOME, "unanswered"), (HOME, "forwarding")}
 

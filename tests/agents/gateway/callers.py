@@ -34,7 +34,7 @@ def reward(gateway, **feedback):
 def outcomes(overview):
     """Add up how the decisions and rewards of all partitions ended, leaving out zeros."""
     total = {}
-    for progress in overview.progress():
-        for outcome, count in progress.outcomes.items():
+    for manifest in overview.shares.complete():
+        for outcome, count in manifest.stats.outcomes.items():
             total[outcome] = total.get(outcome, 0) + count
     return {outcome: count for outcome, count in total.items() if count}

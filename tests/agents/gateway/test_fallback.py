@@ -19,7 +19,7 @@ def frozen(role):
 
 
 def rounds(overview):
-    return sum(progress.totals["linucb"][0][0] for progress in overview.progress())
+    return sum(m.stats.totals["linucb"][0][0] for m in overview.shares.complete())
 
 
 def test_nothing_is_learned_from_a_timeout_and_no_retry_gets_its_decision(shop):

@@ -42,7 +42,8 @@ def test_it_ranks_rewards_and_learns(client, shop):
 def test_a_deferred_event_teaches_only_once_it_is_activated(client, shop):
     def rounds_and_outcomes():
         overview = shop.drained()
-        return sum(p.totals["linucb"][0][0] for p in overview.progress()), outcomes(overview)
+        rounds = sum(m.stats.totals["linucb"][0][0] for m in overview.shares.complete())
+        return rounds, outcomes(overview)
 
     rounds, before = rounds_and_outcomes()
     for id in ("{shown}/é 1", "unseen", "unseen-too"):
