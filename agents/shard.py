@@ -30,7 +30,6 @@ from evenhand.bandits.learner import Unlisted
 from evenhand.bandits.partition import Partition
 from evenhand.bandits.rewards import scale_reward
 from evenhand.bandits.round import Round
-from evenhand.streams.deadline import SHED
 from evenhand.streams.events import (
     Context,
     DecisionEvent,
@@ -40,7 +39,7 @@ from evenhand.streams.events import (
     decode_feedback,
     key_of,
 )
-from evenhand.streams.headers import timeout_of
+from evenhand.streams.headers import SHED, timeout_of
 from evenhand.streams.manifest import Manifest
 from evenhand.streams.marks import LAST_ROW, HighWaterMarks
 from evenhand.streams.wire import Ack, Message

@@ -18,9 +18,8 @@ from evenhand.operations.archive import Archive, open_archive
 from evenhand.operations.ledger import Arrivals, Entry, Fate, Key, Ledger
 from evenhand.operations.recount import Difference, Recount, describe, is_close
 from evenhand.operations.stored import Stored
-from evenhand.streams.deadline import SHED
 from evenhand.streams.events import decode_context
-from evenhand.streams.headers import Origin, timeout_of
+from evenhand.streams.headers import SHED, Origin, timeout_of
 from evenhand.streams.manifest import Manifest
 from evenhand.streams.settings import Settings
 

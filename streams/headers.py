@@ -7,6 +7,7 @@ from evenhand.streams.events import Record
 
 ORIGIN = "evenhand-origin"
 TIMEOUT = "evenhand-timeout"
+SHED = "deadline"  # the field of the rejection that a worker logs for a context that it sheds
 
 
 class Origin(NamedTuple):
