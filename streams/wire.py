@@ -189,4 +189,9 @@ async def read_to_end(
 
 async def close(client: Any) -> None:
     """Stop a client. With the broker gone, a producer would wait for it for ever."""
-    await asyncio.wait([asyncio.ensure_future(client.stop())], timeout=3)
+    try:
+        await asyncio.wait([asyncio.ensure_future(client.stop())], timeout=3)
+    except asyncio.CancelledError:  # the loop is ending, so `stop` will never get to the sockets
+        if isinstance(client, AIOKafkaProducer):
+            await client.client.close()
+        raise

@@ -23,12 +23,15 @@ async def run_gateway(settings: Settings, port: int) -> None:
         *personalizer_routes(gateway, middleware, settings.user_feature),
     ]
     registry = middleware.metrics.registry
-    async with probes(settings, port, gateway.is_ready, registry, routes):
-        await serve_until_stopped(*gateway.service.start())
-        # The service goes on, so that the requests in hand are answered and their cancels sent.
-        gateway.is_closing = True
-        await _wait_until(lambda: not middleware.in_flight, gateway.limit)
-    if lost := await gateway.service.stop(_DRAIN_SECONDS):
+    try:
+        async with probes(settings, port, gateway.is_ready, registry, routes):
+            await serve_until_stopped(*gateway.service.start())
+            # The service goes on, to answer the requests in hand and to send their cancels.
+            gateway.is_closing = True
+            await _wait_until(lambda: not middleware.in_flight, gateway.limit)
+    finally:
+        lost = await gateway.service.stop(_DRAIN_SECONDS)
+    if lost:
         raise Failure(
             f"Kafka did not take {lost} cancels; any of those events that it did take "
             "will earn the default reward"

@@ -1,12 +1,15 @@
 """What happens while no worker answers, and what is known afterwards."""
 
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
 from evenhand import Client, InvalidInput
+from evenhand.streams.headers import TIMEOUT
 from tests.agents.gateway.callers import decide, outcomes, post, reward
+from tests.support import eventually
 
 
 @contextmanager
@@ -58,3 +61,19 @@ def test_nothing_is_learned_from_a_timeout_and_no_retry_gets_its_decision(shop):
 
     hasty.terminate()
     assert hasty.wait(60) == 0, hasty.said()
+
+
+def test_a_context_that_was_shed_gets_a_fallback_and_is_cancelled(system):
+    system.set(partitions=1, decision_timeout=3)
+    gateway = system.start("gateway").ready()
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(decide, gateway, id="e1", eligible=["tea"])
+        eventually(lambda: system.records("contexts"))
+        [context] = system.records("contexts")
+        place = {"topic": context.topic, "partition": 0, "offset": context.offset}
+        reason = {"reason": "too late", "field": "deadline", "event": context.value.decode()}
+        system.send("rejected", reason | place)
+        status, choice = asking.result()
+    assert (status, choice["fallback"]) == (200, True)
+    assert 0 < int(dict(context.headers)[TIMEOUT]) <= 2100
+    assert system.events("rewards") == [{"id": "e1", "type": "cancel"}]

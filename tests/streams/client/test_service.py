@@ -1,5 +1,7 @@
 """Request and reply on real Kafka, with the test in the worker's place."""
 
+import asyncio
+import gc
 import json
 import signal
 import subprocess
@@ -8,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
+from aiokafka.producer.message_accumulator import MessageAccumulator
 
 from evenhand import Client, InvalidInput
 from evenhand.streams import cluster
@@ -135,3 +138,15 @@ def test_ctrl_c_cancels_and_the_host_sees_nothing_else(system):
         host.send_signal(signal.SIGINT)
         assert host.communicate(timeout=60)[0].decode() == "interrupted\n"
     assert system.events("rewards") == [CANCEL]
+
+
+def test_no_connection_stays_open_when_kafka_never_confirms_a_batch(system, monkeypatch, recwarn):
+    async def never(_):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(MessageAccumulator, "close", never)  # as when the broker is frozen
+    with Client(system.broker, system.name, timeout=60) as client:
+        client.activate("e1", user="ann")
+    del client
+    gc.collect()
+    assert [str(w.message) for w in recwarn if "AIOKafka" in str(w.message)] == []
