@@ -16,6 +16,7 @@ from evenhand.streams import wire
 from evenhand.streams.client.cache import DecisionCache, DecisionKey
 from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.client.reward_config import read_reward_config
+from evenhand.streams.headers import SHED
 from evenhand.streams.settings import Settings
 from evenhand.streams.topics import Topics
 
@@ -196,7 +197,7 @@ class ReplyConsumer:
         except (ValueError, RecursionError):
             return  # not a worker's
         # A context that was shed is no mistake. Its caller is about to time out, and cancel it.
-        if rejection.topic == self._topics.contexts and rejection.field != "deadline":
+        if rejection.topic == self._topics.contexts and rejection.field != SHED:
             position = rejection.partition, rejection.offset
             self._rejections[position] = rejection
             if len(self._rejections) > _MAX_REJECTIONS:

@@ -19,7 +19,7 @@ from evenhand.streams.settings import Settings
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
-_CONNECT_ERRORS = (wire.NotRetriable, *wire.TRANSIENT)
+_CONNECT_ERRORS: tuple[type[Exception], ...] = (wire.NotRetriable, *wire.TRANSIENT)
 
 
 @dataclass(eq=False, slots=True)
