@@ -104,7 +104,7 @@ class Learner:
         try:
             return self._encode(features)
         except NewColumns:
-            known = set(self.catalogue.columns.names)
+            known = set(self.catalogue.columns.names[1:])  # the first is the intercept's
             flat = flatten(features, self.rules)
             plain = Encoder(self.catalogue.columns, _NO_RULES)
             return plain.encode({name: value for name, value in flat.items() if name in known})

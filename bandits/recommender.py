@@ -18,7 +18,7 @@ from evenhand.bandits.partition import Partition
 from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.rewards import scale_default, scale_reward
 from evenhand.bandits.round import Round
-from evenhand.bandits.saved import Options, Saved, read_saved, write_saved
+from evenhand.bandits.saved import Options, Saved, damage_errors, read_saved, write_saved
 from evenhand.bandits.spec import parse_spec
 
 Id = str | int
@@ -187,7 +187,9 @@ class Recommender:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read what `save` wrote. The result continues exactly as the original would."""
-        return cls._from_saved(read_saved(path))
+        saved = read_saved(path)
+        with damage_errors(path):
+            return cls._from_saved(saved)
 
     def _saved(self) -> Saved:
         with self._lock:

@@ -3,6 +3,8 @@
 import os
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,7 +43,7 @@ class Options(msgspec.Struct, frozen=True):
     def checked(cls, **arguments: Any) -> "Options":
         try:
             return msgspec.convert(arguments, cls)
-        except msgspec.ValidationError as error:
+        except ValueError as error:
             raise InvalidInput(str(error).replace("$.", "")) from None
 
 
@@ -102,10 +104,28 @@ def read_saved(path: str | os.PathLike[str]) -> Saved:
         )
     # As a stream: `zstandard.decompress` allocates whatever size a damaged header claims.
     frame = zstandard.ZstdDecompressor().decompressobj()
-    try:
+    with damage_errors(path):
         content = frame.decompress(body)
         if not frame.eof:
             raise InvalidInput(f"{path} is damaged: it ends too soon")
-        return msgspec.msgpack.decode(content, type=Saved)
-    except (zstandard.ZstdError, msgspec.DecodeError) as error:
+        saved = msgspec.msgpack.decode(content, type=Saved)
+        # Restoring allocates by an array's shape and rows, so those must match what it holds.
+        for blocks in (
+            *saved.sums.values(),
+            *saved.private.arrays.values(),
+            *saved.derived.values(),
+        ):
+            if any(block.values().ndim == 0 or block.rows is not None for block in blocks.values()):
+                raise ValueError("an array is not whole")
+        return saved
+
+
+@contextmanager
+def damage_errors(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn what goes wrong in reading or restoring a file into InvalidInput."""
+    try:
+        yield
+    except InvalidInput:
+        raise
+    except (zstandard.ZstdError, ValueError, TypeError, LookupError, RecursionError) as error:
         raise InvalidInput(f"{path} is damaged: {error}") from None

@@ -14,13 +14,14 @@ from msgspec import Meta
 
 from evenhand.bandits.catalogue import as_id
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.features import FeatureRules
+from evenhand.bandits.features import SURROGATE, FeatureRules
 
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
 
 _PREFIX = "EVENHAND_"
 _NOT_SETTINGS = {"config", "data", "cache"}  # variables that say where files are
 _LISTS = {"policy", "arms", "segments", "reward_range"}
+_ANY_BYTES = {"api_key", "ssl_cafile", "ssl_certfile", "ssl_keyfile"}  # need not be UTF-8
 _SECRETS = {"sasl_password", "api_key"}
 
 
@@ -135,7 +136,7 @@ def _from_file() -> dict[str, Any]:
         raw = path.read_bytes()
         is_utf16 = raw.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell's `>` writes it
         return tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         remedy = "; save it as UTF-8" * isinstance(error, UnicodeError)
         raise InvalidInput(f"cannot read the settings in {path}: {error}{remedy}") from None
 
@@ -148,6 +149,8 @@ def _from_environment() -> dict[str, Any]:
         if not variable.startswith(_PREFIX) or name in _NOT_SETTINGS or not text:
             continue
         if name in known:
+            if name not in _ANY_BYTES and SURROGATE.search(text):
+                raise InvalidInput(f"{variable} is not valid UTF-8")
             values[name] = _split(variable, text) if name in _LISTS else text
         # Only near misses are mistakes: Kubernetes sets EVENHAND_SERVICE_HOST and the like.
         elif get_close_matches(name, known, cutoff=0.8):

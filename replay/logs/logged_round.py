@@ -58,10 +58,11 @@ def check_round(round_: LoggedRound) -> None:
         raise InvalidInput("arms must list at least one arm, and none twice")
     if not len(arms) == len(round_.propensities) == len(round_.rewards):
         raise InvalidInput(f"propensities and rewards need one entry for each of {len(arms)} arms")
+    eligible = set(arms if round_.eligible is None else round_.eligible)
     for arm, propensity in zip(arms, round_.propensities, strict=True):
         if propensity is not None and not 0 < propensity <= 1:
             raise InvalidInput(f"a propensity is null, or above 0 and at most 1, not {propensity}")
-        if round_.eligible is not None and arm not in round_.eligible:
+        if arm not in eligible:
             raise InvalidInput(f"the arm {arm!r} was shown, but is not among the eligible ones")
 
 

@@ -95,7 +95,7 @@ def _from_records(
                 skipped += 1
                 continue
             check_round(round_)
-        except (InvalidInput, msgspec.DecodeError) as error:
+        except (InvalidInput, msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise InvalidInput(f"{path}, {unit} {place}: {str(error).replace('$.', '')}") from None
         round_.eligible = round_.eligible and list(dict.fromkeys(round_.eligible))
         # An offer seldom changes. Shared, it takes little memory and is quick to compare.
@@ -114,8 +114,12 @@ def _from_records(
 def _records(path: Path, content: bytes) -> tuple[str, Records]:
     """Return the word for a place in the file, and its records if it is made of them."""
     if is_parquet(content):
-        with parquet_errors(path):
-            frame = pl.read_parquet(BytesIO(content))
-        return "row", enumerate(frame.iter_rows(named=True) if "arms" in frame else (), 1)
+        return "row", _parquet_records(path, content)
     text = "" if is_workbook(content) else decode(path, content)[0]
     return json_records(path, text) if is_json(text) else ("line", iter(()))
+
+
+def _parquet_records(path: Path, content: bytes) -> Records:
+    with parquet_errors(path):  # a date that Python cannot hold fails only as its row is taken
+        frame = pl.read_parquet(BytesIO(content))
+        yield from enumerate(frame.iter_rows(named=True) if "arms" in frame else (), 1)

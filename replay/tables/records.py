@@ -19,6 +19,11 @@ from evenhand.replay.tables.table import Table, check_names, tidy
 
 Records = Iterator[tuple[int, dict[str, Any]]]  # each with its place in the file
 
+_PARQUET_ERRORS = (
+    *(pl.exceptions.PolarsError, OSError),
+    *(pl.exceptions.PanicException, ValueError, OverflowError),  # as for a date out of range
+)
+
 
 def is_parquet(content: bytes) -> bool:
     return content.startswith(b"PAR1")
@@ -38,7 +43,9 @@ def read_parquet(path: Path, content: bytes) -> Table:
 def parquet_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, OSError) as error:
+    except InvalidInput:
+        raise
+    except _PARQUET_ERRORS as error:
         raise InvalidInput(f"cannot read {path} as Parquet: {error}") from error
 
 
@@ -128,10 +135,9 @@ def _unnested(column: pl.Series) -> Iterator[pl.Series]:
 
 
 def _table(path: Path, columns: list[pl.Series], places: pl.Series | None, unit: str) -> Table:
-    check_names(path, (column.name for column in columns))
-    frame = pl.DataFrame(
-        [_tidied(column).alias(column.name.strip() or "unnamed") for column in columns]
-    )
+    names = [column.name.strip() or "unnamed" for column in columns]
+    check_names(path, names)
+    frame = pl.DataFrame(list(map(pl.Series.alias, map(_tidied, columns), names)))
     if places is None:
         places = pl.int_range(1, len(frame) + 1, eager=True)
     return Table(path, frame, places, unit)
