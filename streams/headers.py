@@ -9,6 +9,8 @@ ORIGIN = "evenhand-origin"
 TIMEOUT = "evenhand-timeout"
 SHED = "deadline"  # the field of the rejection that a worker logs for a context that it sheds
 
+_CLOCK_SKEW_MS = 5000
+
 
 class Origin(NamedTuple):
     """Where and when a forwarded event first reached Kafka, in the wrong partition."""
@@ -21,10 +23,9 @@ class Origin(NamedTuple):
     def of(cls, record: Record) -> "Origin | None":
         header = dict(record.headers).get(ORIGIN) or b""
         found = re.fullmatch(rb"(\d{1,4}):(\d{1,18}):(\d{1,15})", header)
-        if not found:
-            return None
-        partition, offset, time = map(int, found.groups())
-        return cls(partition, offset, min(time, record.timestamp))  # it cannot lie in the future
+        origin = cls(*map(int, found.groups())) if found else None
+        # One that lies in the future is no worker's.
+        return origin if origin and origin.time <= record.timestamp + _CLOCK_SKEW_MS else None
 
     def header(self) -> tuple[str, bytes]:
         return ORIGIN, b"%d:%d:%d" % self

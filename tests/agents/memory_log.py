@@ -56,7 +56,7 @@ class MemoryLog:
         if partition is None:
             key = str(event.get("user") or event.get("id")).encode()
             partition = partition_of(key, self.partitions)
-        value = json.dumps(event, separators=(",", ":"), ensure_ascii=False).encode()
+        value = json.dumps(event, separators=(",", ":"), ensure_ascii=False, default=list).encode()
         self.append(f"t.{kind}", partition, None, value, list(headers))
 
     def events(self, kind):

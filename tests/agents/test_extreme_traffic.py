@@ -5,10 +5,11 @@ For a longer run, from fresh seeds: `TEST_EXAMPLES=500 pytest tests/agents/test_
 
 import asyncio
 import os
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, event, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
@@ -23,7 +24,20 @@ LIMITS = (24, 48)  # MiB
 WAIT_MS = 10_000
 LONGEST = "\U0001f600" * 256
 
-ids = st.sampled_from(["e1", "e2", "e3", 4, 2**70, LONGEST])
+
+@dataclass(frozen=True)
+class Repeated:
+    """A long list that prints short when an example fails. A `{}` in a text item is its index."""
+
+    item: object
+    count: int
+
+    def __iter__(self):
+        is_text = isinstance(self.item, str)
+        return (self.item.format(n) if is_text else self.item for n in range(self.count))
+
+
+ids = st.integers(0, 30) | st.sampled_from([2**70, LONGEST])
 users = st.sampled_from([None, "bob", "cy", "u0", 7, LONGEST])
 partitions = st.none() | st.integers(0, 2)  # None is the right one
 numbers = st.sampled_from([0, 1, -1, 1e6, -1e6, 999_999.5, 5e-324, 1e-160, True])
@@ -32,16 +46,16 @@ values = st.one_of(
     numbers,
     names,
     st.none(),
-    st.builds(lambda number, length: [number] * length, numbers, st.sampled_from([1, 20, 384])),
-    st.builds(lambda length: [f"tag-{n}" for n in range(length)], st.sampled_from([3, 600])),
+    st.builds(Repeated, numbers, st.sampled_from([1, 20, 384])),
+    st.builds(Repeated, st.just("tag-{}"), st.sampled_from([3, 600])),
     st.just({"a": {"b": {"c": {"d": {"e": {"f": {"g": 1}}}}}}}),
 )
-features = st.dictionaries(names, values, max_size=3) | st.just({"ignored": [1e15] * 10_000})
+features = st.dictionaries(names, values, max_size=3) | st.just({"ignored": Repeated(1e15, 10_000)})
 arm_ids = st.sampled_from(["a", "b", "c", 1, LONGEST])
 arms = arm_ids | st.fixed_dictionaries({"id": arm_ids, "features": features})
 eligible = st.one_of(
     st.lists(arms, min_size=1, max_size=5),
-    st.builds(lambda count: [*range(count)], st.sampled_from([40, 300, 1000, 10_001])),
+    st.builds(range, st.sampled_from([40, 300, 1000, 10_001])),
 )
 rewards = st.one_of(
     st.fixed_dictionaries({"reward": st.sampled_from([0, 1, 0.5, 5e-324])}),
@@ -57,14 +71,29 @@ logged_rows = st.fixed_dictionaries(
     },
     optional={"propensities": st.lists(st.sampled_from([None, 1, 5e-324]), max_size=2)},
 )
-headers = st.one_of(
-    st.just([]),
-    st.just([timeout_header(1)]),
-    st.builds(Origin, st.integers(0, 4), st.sampled_from([0, 10**17]), st.just(10**14)).map(
-        lambda origin: [origin.header()]
-    ),
+false_origins = st.builds(
+    Origin, st.integers(0, 4), st.sampled_from([0, 10**17]), st.sampled_from([1, 10**14])
 )
-which_worker = st.integers(0, 1)
+headers = st.lists(st.just(timeout_header(1)) | false_origins.map(Origin.header), max_size=1)
+addresses = st.fixed_dictionaries({"id": ids, "user": users, "partition": partitions})
+contexts = st.fixed_dictionaries(
+    {"features": features},
+    optional={
+        "headers": headers,
+        "eligible": eligible,
+        "slots": st.sampled_from([1, 2, 2, 3, 40, 256]),
+        "deferred": st.booleans(),
+        "policy": st.sampled_from(POLICIES),
+    },
+)
+feedback = st.one_of(
+    rewards,
+    st.fixed_dictionaries({"type": st.sampled_from(["activate", "cancel", "forget"])}),
+    st.fixed_dictionaries({"type": st.just("logged"), "logged": logged_rows, "reward": st.just(1)}),
+)
+requests = st.tuples(addresses, contexts, st.lists(feedback, max_size=2))
+reads = st.tuples(st.sampled_from(["contexts", "rewards"]), st.sampled_from([100, 1]))
+restarts = st.tuples(st.integers(0, 1), st.sampled_from(LIMITS))
 
 
 def settings_with(limit):
@@ -98,52 +127,31 @@ class ExtremeTraffic(RuleBasedStateMachine):
         for worker, limit in enumerate(LIMITS):
             self.restart(worker, limit)
 
+    # One rule, since Hypothesis would leave some out of most runs, and then little is decided.
     @rule(
-        id=ids,
-        user=users,
-        partition=partitions,
-        headers=headers,
-        fields=st.fixed_dictionaries(
-            {"features": features},
-            optional={
-                "eligible": eligible,
-                "slots": st.sampled_from([2, 5, 40, 256]),
-                "deferred": st.booleans(),
-                "policy": st.sampled_from(POLICIES),
-            },
-        ),
-        reward=st.none() | rewards,
+        requests=st.lists(requests, min_size=2, max_size=5),
+        reads=st.lists(reads, min_size=1, max_size=3),
+        milliseconds=st.sampled_from([1, 2000]),
+        saves=st.booleans(),
+        restart=st.none() | restarts,
     )
-    def send_context(self, id, user, partition, headers, fields, reward):
-        self.log.send("contexts", partition, headers, id=id, user=user, **fields)
-        if reward:
-            self.log.send("rewards", id=id, user=user, **reward)
+    def send_read_merge_and_restart(self, requests, reads, milliseconds, saves, restart):
+        for address, context, events in requests:
+            self.log.send("contexts", **address, **context)
+            for fields in events:
+                self.log.send("rewards", **address, **fields)
+        self.log.time += milliseconds
+        for kind, count in reads:
+            self.together(MemoryWorker.read, kind, count)
+        if saves:
+            self.save_and_merge()
+        if restart:
+            self.restart(*restart)
 
-    @rule(
-        id=ids,
-        user=users,
-        partition=partitions,
-        fields=st.one_of(
-            rewards,
-            st.fixed_dictionaries({"type": st.sampled_from(["activate", "cancel", "forget"])}),
-            st.fixed_dictionaries(
-                {"type": st.just("logged"), "logged": logged_rows, "reward": st.integers(0, 1)}
-            ),
-        ),
-    )
-    def send_feedback(self, id, user, partition, fields):
-        self.log.send("rewards", partition, id=id, user=user, **fields)
-
-    @rule(kind=st.sampled_from(["contexts", "rewards"]), count=st.sampled_from([1, 100]))
-    def read(self, kind, count):
-        self.together(MemoryWorker.read, kind, count)
-
-    @rule()
     def save_and_merge(self):
         self.together(MemoryWorker.save)
         self.together(MemoryWorker.merge)
 
-    @rule(worker=which_worker, limit=st.sampled_from(LIMITS))
     def restart(self, worker, limit):
         if worker in self.workers:
             self.workers[worker].kill()
@@ -151,10 +159,6 @@ class ExtremeTraffic(RuleBasedStateMachine):
             self.log.compact(topic, ASSIGNMENTS[worker][0])
         heir = MemoryWorker(self.log, settings_with(limit), ASSIGNMENTS[worker])
         self.workers[worker] = self.runner.run(heir.start())
-
-    @rule(milliseconds=st.sampled_from([1, 2000]))
-    def wait(self, milliseconds):
-        self.log.time += milliseconds
 
     @invariant()
     def the_models_are_finite_and_within_the_largest_limit(self):
@@ -181,6 +185,8 @@ class ExtremeTraffic(RuleBasedStateMachine):
             self.settle()
             self.the_models_are_finite_and_within_the_largest_limit()
             assert "plain" in [decision["id"] for decision in self.log.events("decisions")]
+            for kind in ("decisions", "rejected"):
+                event(f"{kind}, to the nearest 5", 5 * round(len(self.log.events(kind)) / 5))
             report = self.log.audit(settings_with(max(LIMITS)))
             assert (report.findings, report.unread, report.outcomes["open"]) == ([], 0, 0)
         finally:
@@ -190,10 +196,11 @@ class ExtremeTraffic(RuleBasedStateMachine):
 
 TestExtremeTraffic = ExtremeTraffic.TestCase
 TestExtremeTraffic.settings = settings(
-    max_examples=int(os.environ.get("TEST_EXAMPLES", 12)),
-    stateful_step_count=40,
+    max_examples=int(os.environ.get("TEST_EXAMPLES", 10)),
+    stateful_step_count=10,
     derandomize="TEST_EXAMPLES" not in os.environ,
     deadline=None,
+    phases=[Phase.generate],  # shrinking takes many minutes
     database=None,
     suppress_health_check=list(HealthCheck),
 )

@@ -238,8 +238,8 @@ def test_any_number_of_forgets_and_logs_can_be_saved_and_still_count(monkeypatch
 def test_a_false_origin_header_shuts_no_forwarder_out(monkeypatch):
     async def scenario():
         workers = await two_workers(log)
-        send_to(log, 0, "false", headers=[Origin(1, 10**17, 10**14).header()])
-        log.time += 1
+        for id, time in {"past": 1, "future": 10**14}.items():
+            send_to(log, 0, id, headers=[Origin(1, 10**17, time).header()])
         log.send("contexts", partition=1, id="misplaced", user=USERS[0])
         for _ in ("forwarded", "decided"):
             await run_together(workers)
@@ -247,5 +247,5 @@ def test_a_false_origin_header_shuts_no_forwarder_out(monkeypatch):
     log = MemoryLog(monkeypatch, partitions=2)
     asyncio.run(scenario())
     times = {decision["id"]: decision["time"] for decision in log.events("decisions")}
-    assert times == {"false": log.time - 1, "misplaced": log.time}
+    assert times == {"past": 1, "future": log.time, "misplaced": log.time}
     assert log.audit(settings_with()).verdict == "agrees"
