@@ -100,7 +100,7 @@ class Worker:
             await asyncio.sleep(delay)
             clients = self._writer, self._prober
             # A share is written after its snapshot, so it proves that there was one.
-            was_saved = number in self._commons.manifests()
+            was_saved = number in self._commons.shares.latest()
             estate = await takeover.claim(self._settings, *clients, number, self._skip_lost)
             if was_saved and estate.snapshot.manifest is None:
                 raise deleted_topics(self._settings.name, [Topics.of(self._settings.name).state])
