@@ -76,7 +76,7 @@ class Role(subprocess.Popen):
             return False
 
     def ready(self):
-        eventually(self.is_ready, timeout=180)
+        eventually(self.is_ready, timeout=600)  # a worker may have its policies to compile
         return self
 
 

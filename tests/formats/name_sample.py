@@ -77,7 +77,7 @@ def _hide_host_name(system):
 
 def _serve_under_earlier_terms(system):
     worker = system.start("worker", env={"EVENHAND_WAIT": "1", "EVENHAND_SNAPSHOT_INTERVAL": "2"})
-    eventually(worker.is_ready, timeout=900)  # it may have every policy to compile
+    worker.ready()
     _decide(system, "defaulted", 6)
     system.drained()
     worker.terminate()
