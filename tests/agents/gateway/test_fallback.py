@@ -44,6 +44,9 @@ def test_nothing_is_learned_from_a_timeout_and_no_retry_gets_its_decision(shop):
             ranked = post(hasty, "/personalizer/v1.0/rank", {"actions": [{"id": "z"}, {"id": "a"}]})
             with pytest.raises(TimeoutError, match="cancelled"):
                 client.decide("ann", id="impatient")
+            # The worker may shed those. These copies have no deadline, so it must decide them.
+            copies = [{"id": "impatient", "user": "ann"}, {"id": ranked.body["eventId"]}]
+            shop.send("contexts", context, {"id": "any"}, *copies)
 
         assert fallback.status == 200
         assert (fallback.body["fallback"], fallback.body["arms"]) == (True, ["juice"])

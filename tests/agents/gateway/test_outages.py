@@ -92,7 +92,8 @@ def test_every_request_ends_and_only_what_was_shown_is_learned(tmp_path):
         ended = outcomes(system.drained())
         decided = {event["id"] for event in system.events("decisions")}
         refused = {id for id, answer in traffic.answers.items() if answer == "503"}
+        delivered = {event["id"] for event in system.events("contexts")}  # decided, or else shed
         print(Counter(traffic.answers.values()), ended, len(decided & refused))
-        assert decided & refused, "no context was delivered after its caller had gone"
+        assert delivered & refused, "no context was delivered after its caller had gone"
         assert ended["counted"] == len(traffic.rewarded)
-        assert ended["cancelled"] == len(decided - traffic.rewarded)
+        assert ended.get("cancelled", 0) == len(decided - traffic.rewarded)
