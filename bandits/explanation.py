@@ -6,15 +6,9 @@ import msgspec
 import numpy as np
 
 from evenhand.bandits.features import CELL
-from evenhand.bandits.history import History
-from evenhand.bandits.layout import Floats, walk
+from evenhand.bandits.layout import Floats
 from evenhand.bandits.part import Part
-from evenhand.bandits.policies.base import NO_USER
-from evenhand.bandits.policies.hybrid_linucb import HybridLinUCBState
-from evenhand.bandits.policies.neural import NeuralState
-from evenhand.bandits.policies.personal import EVIDENCE, PLAYS, REWARD, SURPRISE, PersonalState
-from evenhand.bandits.policies.portfolio import PortfolioState
-from evenhand.bandits.policies.tsrc import RestrictedThompsonState
+from evenhand.bandits.policies.base import Visit
 
 STRONGEST_FEATURES = 5
 
@@ -56,31 +50,22 @@ class _Cell(NamedTuple):
 
 
 def explain(part: Part, x: bytes, user: int) -> list[ArmExplanation]:
-    """Explain every offered arm, best first. `user` is a row, or NO_USER. Changes nothing.
-
-    A portfolio is explained by the member that would play now.
-    """
+    """Explain every offered arm, best first. `user` is a row, or NO_USER. Changes nothing."""
     catalogue, offered = part.model.catalogue, part.model.offered
     if not len(offered):
         return []
     part.reserve(user + 1)
-    indices, chances = part.consider(x, user, offered)
-    state = part.seats()[0].player.state
-    records = _records(state, user)
-    if isinstance(state, PortfolioState):
-        state = state.members[state.ledger.leader()]
-    cells = [_Cell(*cell) for cell in np.frombuffer(x, CELL).tolist()]
-    if isinstance(state, RestrictedThompsonState):  # `consider` has left the mask that it drew
-        looked_at = np.unpackbits(state.mask.view(np.uint8), bitorder="little")
-        state, cells = state.linear, [cell for cell in cells if looked_at[cell.column]]
+    memo, player = part.blank_memo(), part.seats()[0].player
+    indices, chances = part.consider(x, user, offered, memo)
+    cells: Any = [_Cell(*cell) for cell in np.frombuffer(x, CELL).tolist()]
+    visit = Visit(cells, user, offered, len(offered), player.draws, memo)
+    estimates, records = player.state.explain(visit, indices), player.state.user_records(user)
 
     explanations = []
     for place in np.argsort(-indices, kind="stable"):
         arm, index = int(offered[place]), float(indices[place])
-        own = None if records is None else records.get(arm, np.zeros(4))
-        estimate, weights = _estimate(state, arm, cells, own)
-        if isinstance(state, NeuralState):
-            estimate = index
+        estimate, weights = estimates[place]
+        plays, reward = (None, None) if records is None else records.get(arm, (0, 0.0))
         explanations.append(
             ArmExplanation(
                 arm=catalogue.arms[arm],
@@ -89,43 +74,11 @@ def explain(part: Part, x: bytes, user: int) -> list[ArmExplanation]:
                 estimate=estimate,
                 bonus=None if estimate is None else index - estimate,
                 features=_strongest(weights, cells, catalogue.columns.names),
-                plays=None if own is None else int(own[PLAYS]),
-                reward=None if own is None else float(own[REWARD]),
+                plays=plays,
+                reward=reward,
             )
         )
     return explanations
-
-
-def _records(state: Any, user: int) -> dict[int, Floats] | None:
-    """Return what `personal` holds about the user by arm, if it is any part of the policy."""
-    history = next((node for _, node in walk(state) if isinstance(node, History)), None)
-    if history is None:
-        return None
-    records, row = {}, 0 if user == NO_USER else history.first[user]
-    while row:
-        records[int(history.arm[row])] = history.values[row]
-        row = history.following[row]
-    return records
-
-
-def _estimate(state: Any, arm: int, cells: Any, own: Any) -> tuple[float | None, Floats | None]:
-    """Return the arm's estimate, and the weight of each column in it."""
-    if isinstance(state, PersonalState):
-        shared, _, share = state.prior(arm, cells, state.reward_rate())
-        correction = own[SURPRISE] / (state.trust() + own[EVIDENCE])
-        return float(shared + correction), share * state.ridge.theta[arm]
-    if ridge := getattr(state, "ridge", None):
-        weights = ridge.theta[arm]
-        if isinstance(state, HybridLinUCBState):
-            weights = (
-                weights
-                + ridge.penalty * state.traits[arm] @ state.shared_theta @ ridge.inverse[arm]
-            )
-        used = cells[ridge.first_cell :]
-        return float(sum(weights[cell.column] * cell.value for cell in used)), weights
-    if (means := getattr(state, "means", None)) and means.plays.total[arm]:
-        return float(means.rewards.total[arm] / means.plays.total[arm]), None
-    return None, None
 
 
 def _strongest(weights: Floats | None, cells: list[_Cell], names: list[str]) -> dict[str, float]:

@@ -133,14 +133,21 @@ class Part:
             self._learn(seat, self._tallies, head, round_.x, round_.picks, rewards, period)
         self.model.rebuild_flagged()
 
-    def consider(self, x: bytes, user: int, eligible: Ints) -> tuple[Floats, Floats]:
-        """Return each eligible arm's index and chance at the top of a list. Changes nothing."""
+    def consider(
+        self, x: bytes, user: int, eligible: Ints, memo: Ints | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return each eligible arm's index and chance at the top of a list.
+
+        Changes nothing but `memo`, if one is given, in which the policy leaves its note.
+        """
         seat, word = self.seats()[0], self._own["draws"][0]
-        arguments = (seat, x, user, eligible, np.zeros(self._pick["memo"].shape, np.int64))
-        self._score(*arguments)
+        self._score(seat, x, user, eligible, self.blank_memo() if memo is None else memo)
         self._own["draws"][0] = word
         player, count = seat.player, len(eligible)
         return player.indices[:count].copy(), player.chances[:count].copy()
+
+    def blank_memo(self) -> Ints:
+        return np.zeros(self._pick["memo"].shape, np.int64)
 
     def counts(
         self, unserved: Unserved, period: int = LIFETIME, others: tuple[int, float] = (0, 0.0)

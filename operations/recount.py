@@ -11,15 +11,12 @@ from evenhand.bandits.catalogue import Catalogue
 from evenhand.bandits.features import CELL, FeatureRules
 from evenhand.bandits.layout import Floats
 from evenhand.bandits.learner import Learner
+from evenhand.bandits.policies.base import MeanSums, RegressionSums
 from evenhand.bandits.spec import Spec
 from evenhand.operations.ledger import Entry, Lesson, Rewards
 from evenhand.operations.stored import Stored
 
 Difference = tuple[str, str]  # the check that failed, and how
-
-# The other policies weigh, window or mask their lessons by what they had learned until then.
-_RIDGE_AT_UNIT_WEIGHT = {"linucb", "sw-linucb", "lin-thompson", "hybrid-linucb"}
-_PLAIN_MEANS = {"epsilon-greedy", "ucb", "kl-ucb", "thompson"}
 
 _ROUNDING = 1e-9  # relative; the worker adds the same terms in another order
 _BATCH = 20_000
@@ -34,10 +31,12 @@ class Recount:
         self._users: dict[str, list[float]] = defaultdict(lambda: [0, 0.0])
         self._arms: dict[str, list[float]] = defaultdict(lambda: [0, 0.0])
         self._sums: _Means | _Regression | None = None
-        if spec.name in _PLAIN_MEANS:
-            self._sums = _Means()
-        elif spec.name in _RIDGE_AT_UNIT_WEIGHT and len(rules) == 1:
-            self._sums = _Regression(catalogue, rules[0], spec.structure()["intercept"])
+        # The policy says only where its sums are stored. None of its code adds them up here.
+        declared = spec.policy.audited_sums()
+        if isinstance(declared, MeanSums):
+            self._sums = _Means(declared)
+        elif isinstance(declared, RegressionSums) and len(rules) == 1:
+            self._sums = _Regression(declared, catalogue, rules[0])
 
     @property
     def checks_sums(self) -> bool:
@@ -125,7 +124,8 @@ def describe(logged: Sequence[float], stored: Sequence[float]) -> str:
 class _Means:
     """Each arm's plays and reward, by position."""
 
-    def __init__(self) -> None:
+    def __init__(self, declared: MeanSums) -> None:
+        self._paths = declared.plays, declared.rewards
         self._tallies: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0, 0.0])
 
     def add(self, position: int, arm: int, features: Mapping[str, Any], reward: float) -> None:
@@ -134,7 +134,7 @@ class _Means:
     def differing(self, stored: Stored, label: str) -> Iterator[tuple[int, int, str]]:
         positions, arms = np.max([(0, 0), *self._tallies], axis=0) + 1
         for position in range(positions):
-            for column, path in enumerate(("means.plays.own", "means.rewards.own")):
+            for column, path in enumerate(self._paths):
                 for arm, held in enumerate(stored.array(label, f"{position}.{path}", arms)):
                     tally = self._tallies.get((position, arm), (0, 0.0))
                     if not is_close(tally[column], held, tally[0]):
@@ -147,9 +147,9 @@ class _Regression:
     That one matrix holds Σxxᵀ and Σrx, and its diagonal bounds the rounding in each.
     """
 
-    def __init__(self, catalogue: Catalogue, rules: FeatureRules, intercept: bool) -> None:
+    def __init__(self, declared: RegressionSums, catalogue: Catalogue, rules: FeatureRules) -> None:
         self._encode = Learner(catalogue, rules=rules).encode_known
-        self._width, self._intercept = catalogue.columns.width(), intercept
+        self._width, self._declared = catalogue.columns.width(), declared
         self._sums: dict[tuple[int, int], Floats] = {}
         self._waiting: dict[tuple[int, int], list[tuple[bytes, float]]] = defaultdict(list)
         self._added = 0
@@ -163,17 +163,18 @@ class _Regression:
     def differing(self, stored: Stored, label: str) -> Iterator[tuple[int, int, str]]:
         self._flush()
         width, nothing = self._width, np.zeros((self._width + 1, self._width + 1))
+        gram_path, moment_path = self._declared.gram, self._declared.moment
         positions, arms = np.max([(0, 0), *self._sums], axis=0) + 1
         for position in range(positions):
-            grams = stored.array(label, f"{position}.ridge.gram", arms, width, width)
-            moments = stored.array(label, f"{position}.ridge.moment", len(grams), width)
+            grams = stored.array(label, f"{position}.{gram_path}", arms, width, width)
+            moments = stored.array(label, f"{position}.{moment_path}", len(grams), width)
             for arm, (gram, moment) in enumerate(zip(grams, moments, strict=False)):
                 sums = self._sums.get((position, arm), nothing)
                 scale = np.sqrt(np.outer(sums.diagonal(), sums.diagonal()))
                 if not is_close(sums[:-1, :-1], gram[:width, :width], scale[:-1, :-1]).all():
-                    yield position, arm, "ridge.gram"
+                    yield position, arm, gram_path
                 if not is_close(sums[-1, :-1], moment[:width], scale[-1, :-1]).all():
-                    yield position, arm, "ridge.moment"
+                    yield position, arm, moment_path
 
     def _flush(self) -> None:
         for place, lessons in self._waiting.items():
@@ -182,6 +183,6 @@ class _Regression:
             rows = np.repeat(np.arange(len(xs)), [len(x) // CELL.itemsize for x in xs])
             z = np.zeros((len(xs), self._width + 1))
             np.add.at(z, (rows, cells["column"]), cells["value"])
-            z[:, 0], z[:, -1] = self._intercept, rewards
+            z[:, 0], z[:, -1] = self._declared.intercept, rewards
             self._sums[place] = self._sums.get(place, 0) + z.T @ z
         self._waiting.clear()

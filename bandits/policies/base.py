@@ -15,6 +15,13 @@ learn(lesson)
 Those are compiled (see `kernels.py`). Any node of the tree that holds derived arrays also has
 `rebuild(totals, arms, catalogue)`, in plain numpy, which sets them for `arms`. `totals` is the
 same node with its summed arrays added over all partitions, and cut down to the rows of `arms`.
+
+Two more methods serve `evenhand explain`, in plain Python. By default they have nothing to say.
+
+explain(visit, index)
+    Return an `ArmEstimate` for each of `visit.arms`, given what `score` has just written.
+user_records(user)
+    Return a user's plays and reward by arm, or None if the policy keeps no such thing.
 """
 
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
@@ -24,7 +31,7 @@ from msgspec import Meta
 
 from evenhand.bandits.draws import Draws
 from evenhand.bandits.kernels import compiled, helper
-from evenhand.bandits.layout import Floats, Ints, Records
+from evenhand.bandits.layout import COLUMNS, USERS, Floats, Ints, Records, described
 
 Probability = Annotated[float, Meta(ge=0, le=1)]
 Positive = Annotated[float, Meta(ge=1e-6, le=1e9)]
@@ -32,7 +39,34 @@ NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
 
 NO_USER = -1
 
+# What a policy's choices depend on. Each includes the ones before it.
+ON_ARMS, ON_CONTEXT, ON_USER = range(3)
+
+UserRecords = dict[int, tuple[int, float]]
+
 _State = TypeVar("_State", bound=type)
+
+
+class MeanSums(NamedTuple):
+    """The paths of the arrays that hold each arm's plays and Σr."""
+
+    plays: str
+    rewards: str
+
+
+class RegressionSums(NamedTuple):
+    """The paths of the arrays that hold each arm's Σxxᵀ and Σrx."""
+
+    gram: str
+    moment: str
+    intercept: bool
+
+
+class ArmEstimate(NamedTuple):
+    """The reward that a policy expects of an arm, and the weight of each column in that."""
+
+    reward: float | None = None
+    weights: Floats | None = None
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,6 +87,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     weight: NonNegative = 1.0
 
     splits: ClassVar[bool] = True  # whether its statistics add up across partitions
+    off_policy: ClassVar[bool] = True  # whether it can learn from other members of a portfolio
 
     def blueprint(self, partitions: int) -> Any:
         raise NotImplementedError
@@ -68,6 +103,15 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     def memo_words(self) -> int:
         """Return how many integers `score` may leave in `visit.memo`."""
         return 0
+
+    def dependence(self) -> int:
+        """Say what its choices depend on. By default, on whatever its arrays are indexed by."""
+        axes = {axis for array in described(self.blueprint(1)).values() for axis in array.axes}
+        return ON_USER if USERS in axes else ON_CONTEXT if COLUMNS in axes else ON_ARMS
+
+    def audited_sums(self) -> MeanSums | RegressionSums | None:
+        """Name the sums that count every round once and whole, for the audit to add up again."""
+        return None
 
     def member_rounds(self, state: Any) -> dict[str, int]:
         """Count one partition's settled rounds by member, if the policy has members."""
@@ -112,7 +156,7 @@ def share_among_best(index: Floats, chances: Floats, uniform: float) -> None:
 
 def policy_state(state: _State) -> _State:
     """Compile a policy's state, with the default for each optional method that it lacks."""
-    for default in (weigh, chosen):
+    for default in (weigh, chosen, explain, user_records):
         if not hasattr(state, default.__name__):
             setattr(state, default.__name__, default)
     return compiled(state)
@@ -124,3 +168,11 @@ def weigh(self: Any, visit: Visit, index: Floats, chances: Floats) -> None:
 
 def chosen(self: Any, visit: Visit, arm: int) -> None:
     pass
+
+
+def explain(self: Any, visit: Visit, index: Floats) -> list[ArmEstimate]:
+    return [ArmEstimate()] * len(visit.arms)
+
+
+def user_records(self: Any, user: int) -> UserRecords | None:
+    return None

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from evenhand.bandits.layout import Floats
 from evenhand.bandits.policies.base import (
+    ArmEstimate,
     Lesson,
+    MeanSums,
     Policy,
     Positive,
     Probability,
@@ -13,7 +15,7 @@ from evenhand.bandits.policies.base import (
     policy_state,
     share_among_best,
 )
-from evenhand.bandits.policies.pooled import Means, means
+from evenhand.bandits.policies.pooled import MEAN_SUMS, Means, means
 
 _EPSILON = 0.1
 
@@ -46,6 +48,9 @@ class EpsilonGreedy(Policy, frozen=True, kw_only=True):
         epsilon = _EPSILON if self.epsilon is None else self.epsilon
         return EpsilonGreedyState(epsilon, self.c or 0.0, means())
 
+    def audited_sums(self) -> MeanSums | None:
+        return MEAN_SUMS
+
 
 @policy_state
 class EpsilonGreedyState(NamedTuple):
@@ -64,3 +69,6 @@ class EpsilonGreedyState(NamedTuple):
 
     def learn(self, lesson: Lesson) -> None:
         self.means.observe(lesson.arm, lesson.reward, 1.0)
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        return self.means.estimates(visit)

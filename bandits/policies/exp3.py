@@ -1,7 +1,7 @@
 """EXP3: exponential weights, which assume nothing about the rewards. It ignores the context."""
 
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class Exp3(Policy, frozen=True, kw_only=True):
     ----------
     Bubeck and Cesa-Bianchi (2012), arXiv:1204.5721, section 3.1.
     """
+
+    off_policy: ClassVar[bool] = False  # dividing by a probability needs every arm to have had one
 
     def blueprint(self, partitions: int) -> "Exp3State":
         return Exp3State(

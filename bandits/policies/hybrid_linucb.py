@@ -17,7 +17,7 @@ import numpy as np
 
 from evenhand.bandits.catalogue import Catalogue
 from evenhand.bandits.layout import ARMS, COLUMNS, TRAITS, Floats, Ints, derived, scratch
-from evenhand.bandits.policies.base import Lesson, Positive, Visit, policy_state
+from evenhand.bandits.policies.base import ArmEstimate, Lesson, Positive, Visit, policy_state
 from evenhand.bandits.policies.linucb import ConfidentPolicy
 from evenhand.bandits.policies.ridge import LEAST_EIGENVALUE, MAX_DRIFT, ROUNDOFF, Ridge
 
@@ -108,6 +108,13 @@ class HybridLinUCBState(NamedTuple):
             self.ridge.needs_rebuild[arm] = True  # rebuilding any played arm rebuilds A₀
         self.ridge.fit(arm, x, lesson.reward, 1.0)
         self.played[arm] = 1
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        ridge, estimates = self.ridge, []
+        for arm in visit.arms:
+            shared = ridge.penalty * self.traits[arm] @ self.shared_theta @ ridge.inverse[arm]
+            estimates.append(ridge.estimate_with(ridge.theta[arm] + shared, visit.x))
+        return estimates
 
     def add_shared_drift(self, arm: int, variance: float) -> float:
         """Count an update of A₀⁻¹, and return the relative error that it would then have."""

@@ -5,8 +5,15 @@ from typing import NamedTuple
 
 from evenhand.bandits.kernels import helper
 from evenhand.bandits.layout import Floats
-from evenhand.bandits.policies.base import Lesson, Policy, Visit, policy_state
-from evenhand.bandits.policies.pooled import Means, means
+from evenhand.bandits.policies.base import (
+    ArmEstimate,
+    Lesson,
+    MeanSums,
+    Policy,
+    Visit,
+    policy_state,
+)
+from evenhand.bandits.policies.pooled import MEAN_SUMS, Means, means
 
 _TOLERANCE = 1e-9
 
@@ -23,6 +30,9 @@ class KLUCB(Policy, frozen=True, kw_only=True):
 
     def blueprint(self, partitions: int) -> "KLUCBState":
         return KLUCBState(means())
+
+    def audited_sums(self) -> MeanSums | None:
+        return MEAN_SUMS
 
 
 @helper
@@ -63,3 +73,6 @@ class KLUCBState(NamedTuple):
 
     def learn(self, lesson: Lesson) -> None:
         self.means.observe(lesson.arm, lesson.reward, 1.0)
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        return self.means.estimates(visit)

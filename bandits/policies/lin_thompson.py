@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from evenhand.bandits.layout import Floats
-from evenhand.bandits.policies.base import Lesson, NonNegative, Visit, policy_state
+from evenhand.bandits.policies.base import ArmEstimate, Lesson, NonNegative, Visit, policy_state
 from evenhand.bandits.policies.ridge import LinearPolicy, Ridge
 
 
@@ -44,3 +44,6 @@ class LinThompsonState(NamedTuple):
 
     def learn(self, lesson: Lesson) -> None:
         self.ridge.fit(lesson.arm, lesson.x, lesson.reward, 1.0)
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        return self.ridge.estimates(visit)

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta
 
 from evenhand.bandits.layout import Floats
-from evenhand.bandits.policies.base import Lesson, NonNegative, Visit, policy_state
+from evenhand.bandits.policies.base import ArmEstimate, Lesson, NonNegative, Visit, policy_state
 from evenhand.bandits.policies.ridge import LinearPolicy, Ridge
 
 
@@ -58,3 +58,6 @@ class LinUCBState(NamedTuple):
 
     def learn(self, lesson: Lesson) -> None:
         self.ridge.fit(lesson.arm, lesson.x, lesson.reward, 1.0)
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        return self.ridge.estimates(visit)

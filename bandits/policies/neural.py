@@ -15,6 +15,7 @@ from evenhand.bandits.draws import scramble
 from evenhand.bandits.kernels import helper
 from evenhand.bandits.layout import ARMS, COLUMNS, Floats, Ints, Records, derived, scratch, summed
 from evenhand.bandits.policies.base import (
+    ArmEstimate,
     Lesson,
     Policy,
     Positive,
@@ -129,6 +130,9 @@ class NeuralState(NamedTuple):
             for unit in range(len(hidden)):
                 weights[unit] += value * hidden[unit]
                 steps[unit] += value * hidden[unit]
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        return [ArmEstimate(output) for output in index.tolist()]
 
     def rebuild(self, totals: "NeuralState", arms: Ints, catalogue: Catalogue) -> None:
         _, columns, units = self.hidden_weights.shape

@@ -8,7 +8,16 @@ from msgspec import Meta
 
 from evenhand.bandits.history import History, history
 from evenhand.bandits.layout import ARMS, Floats, Ints, Records, scratch
-from evenhand.bandits.policies.base import NO_USER, Lesson, NonNegative, Policy, Visit, policy_state
+from evenhand.bandits.policies.base import (
+    NO_USER,
+    ArmEstimate,
+    Lesson,
+    NonNegative,
+    Policy,
+    UserRecords,
+    Visit,
+    policy_state,
+)
 from evenhand.bandits.policies.pooled import Means, Pooled, means, pooled
 from evenhand.bandits.policies.ridge import LinearPolicy, Ridge
 
@@ -117,6 +126,27 @@ class PersonalState(NamedTuple):
         self.ridge.fit(lesson.arm, lesson.x, lesson.reward, weight)
         self.means.observe(lesson.arm, lesson.reward, weight)
         self.earned.add(0, weight * lesson.reward)
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        rate, trust, records = self.reward_rate(), self.trust(), self.history_by_arm(visit.user)
+        estimates = []
+        for arm in visit.arms:
+            estimate, _, share = self.prior(arm, visit.x, rate)
+            if (own := records.get(arm)) is not None:
+                estimate += own[SURPRISE] / (trust + own[EVIDENCE])
+            estimates.append(ArmEstimate(float(estimate), share * self.ridge.theta[arm]))
+        return estimates
+
+    def user_records(self, user: int) -> UserRecords:
+        records = self.history_by_arm(user).items()
+        return {arm: (int(own[PLAYS]), float(own[REWARD])) for arm, own in records}
+
+    def history_by_arm(self, user: int) -> dict[int, Floats]:
+        records, row = {}, 0 if user == NO_USER else self.history.first[user]
+        while row:
+            records[int(self.history.arm[row])] = self.history.values[row]
+            row = self.history.following[row]
+        return records
 
     def remember(self, lesson: Lesson) -> float:
         """Update the user's history, and return how much the lesson says about other users."""

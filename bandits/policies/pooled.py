@@ -5,6 +5,9 @@ from typing import NamedTuple
 from evenhand.bandits.catalogue import Catalogue
 from evenhand.bandits.kernels import compiled
 from evenhand.bandits.layout import ARMS, Axis, Floats, Ints, derived, summed
+from evenhand.bandits.policies.base import ArmEstimate, MeanSums, Visit
+
+MEAN_SUMS = MeanSums("means.plays.own", "means.rewards.own")  # of a `Means` in the field `means`
 
 
 @compiled
@@ -39,6 +42,11 @@ class Means(NamedTuple):
         self.plays.add(arm, plays)
         self.rewards.add(arm, plays * reward)
         self.rounds.add(0, plays)
+
+    def estimates(self, visit: Visit) -> list[ArmEstimate]:
+        """Explain each arm by its mean, if it has been played."""
+        plays, earned = self.plays.total.tolist(), self.rewards.total.tolist()
+        return [ArmEstimate(earned[arm] / plays[arm] if plays[arm] else None) for arm in visit.arms]
 
 
 def means(whole: bool = False) -> Means:

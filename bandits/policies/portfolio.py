@@ -8,31 +8,24 @@ import numpy as np
 from numba import literal_unroll
 
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.history import History
 from evenhand.bandits.kernels import helper
-from evenhand.bandits.layout import (
-    COLUMNS,
-    Floats,
-    Ints,
-    described,
-    scratch,
-    walk,
-)
+from evenhand.bandits.layout import Floats, Ints, scratch
 from evenhand.bandits.policies.base import (
+    ON_CONTEXT,
+    ON_USER,
+    ArmEstimate,
     Lesson,
     NonNegative,
     Policy,
+    UserRecords,
     Visit,
     policy_state,
 )
-from evenhand.bandits.policies.exp3 import Exp3State
-from evenhand.bandits.policies.merit import Ledger, Merits, ledger, merits
+from evenhand.bandits.policies.criteria import Criteria, criteria
+from evenhand.bandits.policies.member_selector import MemberSelector, member_selector
 
-# What a member looks at when it chooses. Each includes the ones before.
-_ARMS_ONLY, _CONTEXT, _HISTORY = range(3)
-_OWN_DRAWS = -1  # dividing by a probability is sound only if every arm had one
-# The memo: the member that played, counted from 1, what it saw, and then its own memo.
-_MEMBER, _SEEN, _OWN = range(3)
+# The memo: the member that played, counted from 1, what its choice depended on, and its own memo.
+_MEMBER, _DEPENDENCE, _OWN = range(3)
 
 
 class Portfolio(Policy, frozen=True, kw_only=True):
@@ -86,9 +79,10 @@ class Portfolio(Policy, frozen=True, kw_only=True):
         members = tuple(policy.blueprint(partitions) for policy in policies.values())
         return PortfolioState(
             members=members,
-            sights=tuple(map(_sight, members)),
-            merits=merits(self.accuracy, self.individual, self.diversity),
-            ledger=ledger(len(members)),
+            dependences=tuple(policy.dependence() for policy in policies.values()),
+            off_policy=tuple(policy.off_policy for policy in policies.values()),
+            merits=criteria(self.accuracy, self.individual, self.diversity),
+            ledger=member_selector(len(members)),
             blank_memo=scratch(1 + self.memo_words(), dtype=np.int64),
         )
 
@@ -106,15 +100,6 @@ class Portfolio(Policy, frozen=True, kw_only=True):
         return dict(zip(self.policies(), state.ledger.rounds.tolist(), strict=True))
 
 
-def _sight(blueprint: Any) -> int:
-    if isinstance(blueprint, Exp3State):
-        return _OWN_DRAWS
-    if any(isinstance(node, History) for _, node in walk(blueprint)):
-        return _HISTORY
-    arrays = described(blueprint).values()
-    return _CONTEXT if any(COLUMNS in array.axes for array in arrays) else _ARMS_ONLY
-
-
 @helper
 def _with_memo(visit: Visit, memo: Ints) -> Visit:
     return Visit(visit.x, visit.user, visit.arms, visit.offered, visit.draws, memo)
@@ -123,16 +108,17 @@ def _with_memo(visit: Visit, memo: Ints) -> Visit:
 @policy_state
 class PortfolioState(NamedTuple):
     members: tuple[Any, ...]
-    sights: tuple[int, ...]
-    merits: Merits
-    ledger: Ledger
+    dependences: tuple[int, ...]
+    off_policy: tuple[bool, ...]
+    merits: Criteria  # this name and the next are part of the stored format
+    ledger: MemberSelector
     blank_memo: Ints
 
     def score(self, visit: Visit, index: Floats) -> None:
-        playing = self.ledger.leader()
-        seen = _HISTORY if self.merits.has_met(visit.user) else _CONTEXT
+        playing = self.ledger.best_member()
+        available = ON_USER if self.merits.has_seen(visit.user) else ON_CONTEXT
         visit.memo[_MEMBER] = playing + 1
-        visit.memo[_SEEN] = max(_ARMS_ONLY, min(seen, self.sights[playing]))
+        visit.memo[_DEPENDENCE] = min(available, self.dependences[playing])
         inner, place = _with_memo(visit, visit.memo[_OWN:]), 0
         for member in literal_unroll(self.members):
             if place == playing:
@@ -147,7 +133,7 @@ class PortfolioState(NamedTuple):
             place += 1
 
     def chosen(self, visit: Visit, arm: int) -> None:
-        self.ledger.start(visit.memo[_MEMBER] - 1)
+        self.ledger.count_choice(visit.memo[_MEMBER] - 1)
         self.merits.offered[0] = visit.offered
         place = 0
         for member in literal_unroll(self.members):
@@ -159,10 +145,20 @@ class PortfolioState(NamedTuple):
         x, user, arm, reward, chance, draws, memo = lesson
         played, place = memo[_MEMBER] - 1, 0
         if played >= 0:
-            self.ledger.credit(played, self.merits.assess(user, arm, reward))
-        self.merits.meet(user, reward)
+            self.ledger.add_merit(played, self.merits.round_merit(user, arm, reward))
+        self.merits.count_round(user, reward)
         for member in literal_unroll(self.members):
-            if played < 0 or place == played or self.sights[place] >= memo[_SEEN]:
+            can_learn = self.off_policy[place] and self.dependences[place] >= memo[_DEPENDENCE]
+            if played < 0 or place == played or can_learn:
                 own_memo = memo[_OWN:] if place == played else self.blank_memo
                 member.learn(Lesson(x, user, arm, reward, chance, draws, own_memo))
             place += 1
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        playing = self.members[visit.memo[_MEMBER] - 1]
+        estimates: list[ArmEstimate] = playing.explain(_with_memo(visit, visit.memo[_OWN:]), index)
+        return estimates
+
+    def user_records(self, user: int) -> UserRecords | None:
+        by_member = (member.user_records(user) for member in self.members)
+        return next((records for records in by_member if records is not None), None)

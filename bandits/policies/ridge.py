@@ -35,7 +35,7 @@ from evenhand.bandits.layout import (
     scratch,
     summed,
 )
-from evenhand.bandits.policies.base import Policy, Positive
+from evenhand.bandits.policies.base import ArmEstimate, Policy, Positive, RegressionSums, Visit
 
 ROUNDOFF = 2.0**-53  # ε
 MAX_DRIFT = 0.01
@@ -65,6 +65,9 @@ class LinearPolicy(Policy, frozen=True, kw_only=True):
 
     def structure(self) -> dict[str, Any]:
         return {"intercept": self.intercept}
+
+    def audited_sums(self) -> RegressionSums | None:
+        return RegressionSums("ridge.gram", "ridge.moment", self.intercept)
 
 
 @compiled
@@ -163,6 +166,13 @@ class Ridge(NamedTuple):
                 b[j] -= for_b * along
                 c[j] -= for_c * along
                 d[j] -= for_d * along
+
+    def estimates(self, visit: Visit) -> list[ArmEstimate]:
+        return [self.estimate_with(self.theta[arm], visit.x) for arm in visit.arms]
+
+    def estimate_with(self, weights: Floats, x: Records) -> ArmEstimate:
+        terms = (weights[cell.column] * cell.value for cell in x[self.first_cell :])
+        return ArmEstimate(float(sum(terms)), weights)
 
     def rebuild(self, totals: "Ridge", arms: Ints, catalogue: Catalogue) -> None:
         identity = np.eye(len(self.gain))

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from evenhand.bandits.catalogue import MAX_ARMS
 from evenhand.bandits.layout import ARMS, Floats, Ints, local
-from evenhand.bandits.policies.base import Lesson, Visit, policy_state
+from evenhand.bandits.policies.base import ArmEstimate, Lesson, Visit, policy_state
 from evenhand.bandits.policies.linucb import ConfidentPolicy
 from evenhand.bandits.policies.ridge import Ridge
 
@@ -73,3 +73,6 @@ class SlidingWindowLinUCBState(NamedTuple):
 
     def learn(self, lesson: Lesson) -> None:
         self.ridge.fit(lesson.arm, lesson.x, lesson.reward, 1.0)
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        return self.ridge.estimates(visit)

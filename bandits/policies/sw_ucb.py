@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from evenhand.bandits.layout import ARMS, Floats, Ints, local
-from evenhand.bandits.policies.base import Lesson, Visit, policy_state
+from evenhand.bandits.policies.base import ArmEstimate, Lesson, Visit, policy_state
 from evenhand.bandits.policies.pooled import Means, Pooled, means, pooled
 from evenhand.bandits.policies.ucb import UCB
 
@@ -53,6 +53,9 @@ class SlidingWindowUCB(UCB, frozen=True, kw_only=True):
     def memo_words(self) -> int:
         return 1
 
+    def audited_sums(self) -> None:
+        return None  # they hold only the window
+
 
 @policy_state
 class SlidingWindowUCBState(NamedTuple):
@@ -92,3 +95,6 @@ class SlidingWindowUCBState(NamedTuple):
         self.past_arms[oldest], self.past_rewards[oldest] = lesson.arm, lesson.reward
         self.lessons[0] += 1
         self.means.observe(lesson.arm, lesson.reward, 1.0)
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        return self.means.estimates(visit)

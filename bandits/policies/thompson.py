@@ -3,8 +3,15 @@
 from typing import NamedTuple
 
 from evenhand.bandits.layout import Floats
-from evenhand.bandits.policies.base import Lesson, Policy, Visit, policy_state
-from evenhand.bandits.policies.pooled import Means, means
+from evenhand.bandits.policies.base import (
+    ArmEstimate,
+    Lesson,
+    MeanSums,
+    Policy,
+    Visit,
+    policy_state,
+)
+from evenhand.bandits.policies.pooled import MEAN_SUMS, Means, means
 
 
 class Thompson(Policy, frozen=True, kw_only=True):
@@ -23,6 +30,9 @@ class Thompson(Policy, frozen=True, kw_only=True):
     def is_drawn(self) -> bool:
         return True
 
+    def audited_sums(self) -> MeanSums | None:
+        return MEAN_SUMS
+
 
 @policy_state
 class ThompsonState(NamedTuple):
@@ -35,3 +45,6 @@ class ThompsonState(NamedTuple):
 
     def learn(self, lesson: Lesson) -> None:
         self.means.observe(lesson.arm, lesson.reward, 1.0)
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        return self.means.estimates(visit)

@@ -13,7 +13,7 @@ from evenhand.bandits.draws import Draws
 from evenhand.bandits.features import CELL
 from evenhand.bandits.kernels import helper
 from evenhand.bandits.layout import COLUMNS, Floats, Ints, Records, local, scratch
-from evenhand.bandits.policies.base import Lesson, Visit, policy_state
+from evenhand.bandits.policies.base import ArmEstimate, Lesson, Visit, policy_state
 from evenhand.bandits.policies.lin_thompson import LinThompson, LinThompsonState
 from evenhand.bandits.policies.pooled import Pooled, pooled
 
@@ -63,6 +63,9 @@ class RestrictedThompson(LinThompson, frozen=True, kw_only=True):
     def memo_words(self) -> int:
         return _MASK_WORDS
 
+    def audited_sums(self) -> None:
+        return None  # they hold only the features that were looked at
+
 
 @helper
 def _holds(mask: Ints, column: int) -> bool:
@@ -107,6 +110,11 @@ class RestrictedThompsonState(NamedTuple):
             self.draw_mask(lesson.x, lesson.draws)
         x = self.cells[: self.mask_cells(lesson.x)]
         self.linear.ridge.fit(lesson.arm, x, lesson.reward, 1.0)
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        ridge, mask = self.linear.ridge, visit.memo
+        looked_at = np.array([_holds(mask, column) for column in range(len(self.by_column))])
+        return [ridge.estimate_with(ridge.theta[arm] * looked_at, visit.x) for arm in visit.arms]
 
     def highest_column(self, x: Records) -> int:
         highest: int = self.last_column[0]

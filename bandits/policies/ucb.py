@@ -4,8 +4,16 @@ import math
 from typing import NamedTuple
 
 from evenhand.bandits.layout import Floats
-from evenhand.bandits.policies.base import Lesson, NonNegative, Policy, Visit, policy_state
-from evenhand.bandits.policies.pooled import Means, means
+from evenhand.bandits.policies.base import (
+    ArmEstimate,
+    Lesson,
+    MeanSums,
+    NonNegative,
+    Policy,
+    Visit,
+    policy_state,
+)
+from evenhand.bandits.policies.pooled import MEAN_SUMS, Means, means
 
 
 class UCB(Policy, frozen=True, kw_only=True):
@@ -26,6 +34,9 @@ class UCB(Policy, frozen=True, kw_only=True):
     def blueprint(self, partitions: int) -> "UCBState":
         return UCBState(self.c, means())
 
+    def audited_sums(self) -> MeanSums | None:
+        return MEAN_SUMS
+
 
 @policy_state
 class UCBState(NamedTuple):
@@ -40,3 +51,6 @@ class UCBState(NamedTuple):
 
     def learn(self, lesson: Lesson) -> None:
         self.means.observe(lesson.arm, lesson.reward, 1.0)
+
+    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+        return self.means.estimates(visit)

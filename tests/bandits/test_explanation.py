@@ -4,8 +4,10 @@ import pytest
 
 from evenhand import Recommender
 from evenhand.bandits.explanation import explain
-from evenhand.bandits.policies import POLICIES
 from evenhand.bandits.policies.base import NO_USER
+from tests.bandits.example_policy import EXAMPLE_NAME, WITH_EXAMPLE
+
+pytestmark = pytest.mark.usefixtures("register_example")
 
 ARMS = {"concert": {"loud": 1}, "museum": {}, "stadium": {"loud": 1}}
 JAZZ = {"likes": "jazz", "age": 0.1}
@@ -25,7 +27,7 @@ def explained(recommender, features=JAZZ, user=None):
     return explain(recommender._part, recommender._learner.encode_known(features), row)
 
 
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("policy", WITH_EXAMPLE)
 def test_every_policy_is_explained_best_first_and_left_unchanged(policy):
     recommender = trained(policy)
     arms = explained(recommender, user="1")
@@ -37,11 +39,44 @@ def test_every_policy_is_explained_best_first_and_left_unchanged(policy):
 
 
 @pytest.mark.parametrize(
-    "policy", ["linucb:alpha=0", "hybrid-linucb:alpha=0", "personal:alpha=0", "tsrc:v=0,budget=1"]
+    "policy",
+    ["linucb:alpha=0", "hybrid-linucb:alpha=0", "personal:alpha=0", "tsrc:v=0,budget=1", "neural"],
 )
 def test_estimate_is_the_index_without_exploration(policy):
     for arm in explained(trained(policy), user="1"):
         assert arm.estimate == pytest.approx(arm.index)
+
+
+@pytest.mark.parametrize(
+    "policy", ["epsilon-greedy", "ucb", "kl-ucb", "thompson", "sw-ucb", EXAMPLE_NAME]
+)
+def test_without_context_the_estimate_is_the_mean(policy):
+    recommender = Recommender(policy, ARMS, 0)
+    rounds = [("concert", 1), ("concert", 0.5), ("museum", 0.25)]
+    recommender.warm_start({"arms": [arm], "reward": reward} for arm, reward in rounds)
+    estimates = {arm.arm: arm.estimate for arm in explained(recommender)}
+    assert estimates == {"concert": 0.75, "museum": 0.25, "stadium": None}
+
+
+@pytest.mark.parametrize("policy", ["linucb", "sw-linucb", "lin-thompson", "tsrc"])
+def test_a_regression_is_explained_by_its_terms(policy):
+    recommender, features = Recommender(policy, ["a"], 0), {"x": 2, "y": -1}
+    recommender.warm_start([{"features": features, "arms": ["a"], "reward": 1}])
+    [arm] = explained(recommender, features)  # θ = x/(1 + xᵀx), and xᵀx = 1 + 4 + 1
+    assert arm.estimate == pytest.approx(6 / 7)
+    assert arm.features == pytest.approx({"x": 4 / 7, "y": 1 / 7})
+
+
+def test_a_portfolio_is_explained_by_the_member_that_plays_and_shows_the_users_record():
+    recommender = Recommender("portfolio", ["a"], 0)
+    recommender.warm_start([{"user": "u", "arms": ["a"], "reward": 1}] * 3)
+    [arm] = explained(recommender, {}, "u")  # linucb plays first
+    assert (arm.estimate, arm.plays, arm.reward) == pytest.approx((3 / 4, 3, 3))
+    for _ in range(2):
+        recommender.decide()
+    alone = Recommender("personal", ["a"], 0)
+    alone.warm_start([{"user": "u", "arms": ["a"], "reward": 1}] * 3)
+    assert explained(recommender, {}, "u") == explained(alone, {}, "u")
 
 
 @pytest.mark.parametrize("policy", ["linucb", "hybrid-linucb", "personal"])

@@ -1,6 +1,7 @@
-"""What every policy must do. An entry in POLICIES is enrolled by itself."""
+"""What every policy must do. Each entry in POLICIES is enrolled, as is the manual's example."""
 
 import copy
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -8,13 +9,14 @@ import pytest
 from evenhand import InvalidInput, Recommender
 from evenhand.bandits.catalogue import Catalogue, Change
 from evenhand.bandits.join import Join, Terms
-from evenhand.bandits.layout import COLUMNS, described
 from evenhand.bandits.learner import Learner
 from evenhand.bandits.partition import Partition
-from evenhand.bandits.policies import POLICIES
-from evenhand.bandits.policies.base import NO_USER
+from evenhand.bandits.policies.base import NO_USER, ON_CONTEXT, MeanSums
 from evenhand.bandits.round import Round
 from evenhand.bandits.spec import parse_spec
+from tests.bandits.example_policy import WITH_EXAMPLE as POLICIES
+
+pytestmark = pytest.mark.usefixtures("register_example")
 
 ARMS = ["a", "b", "c", "d"]
 COLUMN_NAMES = ["likes=a", "likes=b", "likes=c", "likes=d", "age"]
@@ -23,11 +25,6 @@ COLUMN_NAMES = ["likes=a", "likes=b", "likes=c", "likes=d", "age"]
 VARIANTS = ["epsilon-greedy:c=2", "sw-ucb:window=24", "tsrc:budget=2,window=24"]
 
 every_policy = pytest.mark.parametrize("policy", [*POLICIES, *VARIANTS])
-
-
-def reads_context(policy):
-    arrays = described(parse_spec(policy).policy.blueprint(1)).values()
-    return any(COLUMNS in array.axes for array in arrays)
 
 
 def visits(count, seed=0):
@@ -88,7 +85,7 @@ def test_scores_change_nothing(policy, tmp_path):
     for user, features in [*visits(5), ("stranger", {"unheard": "of"})]:
         scores = recommender.scores(user, features)
         assert list(scores) == ARMS
-        assert not np.isnan(list(scores.values())).any()
+        assert recommender.scores(user, features) == scores
     recommender.save(tmp_path / "after")
     assert (tmp_path / "after").read_bytes() == (tmp_path / "before").read_bytes()
 
@@ -117,11 +114,41 @@ def test_only_eligible_arms_are_chosen(policy):
 
 
 @every_policy
-def test_a_propensity_is_true_or_absent(policy):
-    known = not parse_spec(policy).policy.is_drawn()
-    for decision in play(Recommender(policy, ARMS, 1), 40):
-        [propensity] = decision.propensities
-        assert 0 < propensity <= 1 + 1e-12 if known else propensity is None
+def test_a_propensity_is_how_often_the_arm_is_drawn_or_is_absent(policy):
+    def choose(seed):
+        """Make the same decision from the same state, with other draws."""
+        for path, array in before.items():
+            state[path][:] = array
+        part._own["draws"][0] = seed
+        round_ = Round(policy, partition.row_of("u1"), x)
+        [[propensity]] = partition.choose([round_], [1], [b""])
+        return round_.arms[0], propensity
+
+    [partition] = cluster(policy, 1)
+    for user, features in [("u1", {"likes": ["b"]}), *visits(9)]:
+        serve(partition, policy, user, features)
+    part, x = partition.parts[policy], partition.learner.encode_known({"age": 0.5})
+    state = part._own | part.model.sums[0] | part.model.derived
+    before = copy.deepcopy(state)
+    counts = Counter(map(choose, range(1000)))
+    if parse_spec(policy).policy.is_drawn():
+        assert {propensity for _, propensity in counts} == {None}
+        return
+    for (_, propensity), count in counts.items():
+        deviation = (1000 * propensity * (1 - propensity)) ** 0.5
+        assert count == pytest.approx(1000 * propensity, abs=4 * deviation)
+
+
+@every_policy
+def test_with_exploration_inverse_propensities_are_unbiased(policy):
+    recommender = Recommender(f"{policy}{',' if ':' in policy else ':'}explore=0.5", ARMS, 1)
+    decisions = [recommender.decide(*visit) for visit in visits(40)]
+    for decision in decisions:
+        recommender.reward(decision.id, decision.arms == ["c"])
+    decisions = [recommender.decide(*visit) for visit in visits(3000)]
+    for arm in ARMS:
+        weights = [(d.arms == [arm]) / d.propensities[0] for d in decisions]
+        assert np.mean(weights) == pytest.approx(1, abs=0.2)  # a standard error is at most 0.05
 
 
 @every_policy
@@ -153,16 +180,21 @@ def test_arms_and_features_can_arrive_midway(policy):
     recommender = Recommender(policy, ARMS, 1)
     play(recommender, 60)
     decided_before = recommender.decide("u1", {"likes": ["b"]})
+    sums_before = copy.deepcopy(recommender._model.sums[0])
     recommender.add_arms([f"new{number}" for number in range(20)])
+    for path, before in sums_before.items():
+        grown = recommender._model.sums[0][path]
+        padding = [(0, new - old) for new, old in zip(grown.shape, before.shape, strict=True)]
+        assert np.array_equal(grown, np.pad(before, padding)), path
     wide = {f"fresh{number}": 0.2 for number in range(20)}
-    chosen = set()
+    chosen = []
     for _ in range(300):
         decision = recommender.decide(None, wide)
         recommender.reward(decision.id, decision.arms[0] not in ARMS)
-        chosen.update(decision.arms)
+        chosen += decision.arms
     assert recommender.reward(decided_before.id, 1)
-    assert chosen - set(ARMS)
-    assert not np.isnan(list(recommender.scores("u1", wide).values())).any()
+    assert recommender.summary()["rounds"] == 361
+    assert np.mean([arm not in ARMS for arm in chosen[-100:]]) > 0.6
 
 
 @pytest.mark.parametrize("policy", [name for name in POLICIES if name != "random"])
@@ -176,7 +208,9 @@ def test_it_finds_the_one_arm_that_pays(policy):
     assert np.mean(hits[-200:]) > 0.6
 
 
-@pytest.mark.parametrize("policy", [name for name in POLICIES if reads_context(name)])
+@pytest.mark.parametrize(
+    "policy", [name for name in POLICIES if POLICIES[name]().dependence() >= ON_CONTEXT]
+)
 def test_with_context_it_learns_who_likes_what(policy):
     recommender, hits = Recommender(policy, ARMS, 1), []
     for _, features in visits(2500):
@@ -209,7 +243,29 @@ def test_the_partitions_stored_sums_add_up_to_the_live_model(policy):
     rebuilt.refresh()
     assert model.derived or policy == "random"
     for path, array in model.derived.items():
-        np.testing.assert_allclose(rebuilt.derived[path], array, atol=1e-8, err_msg=path)
+        if not path.endswith("drift"):  # which a rebuild clears
+            np.testing.assert_allclose(rebuilt.derived[path], array, atol=1e-8, err_msg=path)
+
+
+@pytest.mark.parametrize(
+    "policy", [name for name in POLICIES if POLICIES[name]().audited_sums() is not None]
+)
+def test_the_sums_declared_to_the_audit_count_every_round_once(policy):
+    recommender, declared = Recommender(policy, ARMS, 1), POLICIES[policy]().audited_sums()
+    xs = np.column_stack([np.ones(2100), np.random.default_rng(0).random((2100, 30))])
+    arms = np.arange(2100) % 4  # more rounds than any default window, and more columns than budget
+    recommender.warm_start(
+        {"features": {"x": x[1:]}, "arms": [ARMS[arm]], "reward": x[1]}
+        for x, arm in zip(xs, arms, strict=True)
+    )
+    first, second = (recommender._model.sums[0][f"0.{path}"] for path in declared[:2])
+    for arm in range(4):
+        own = xs[arms == arm]
+        if isinstance(declared, MeanSums):
+            assert (first[arm], second[arm]) == pytest.approx((len(own), own[:, 1].sum()))
+        else:
+            assert first[arm, :31, :31] == pytest.approx(own.T @ own)
+            assert second[arm, :31] == pytest.approx(own[:, 1] @ own)
 
 
 @pytest.mark.parametrize("policy", [name for name in POLICIES if not POLICIES[name].splits])

@@ -191,7 +191,7 @@ def test_exp3_skips_a_logged_round_with_no_probability_and_survives_a_tiny_one()
     recommender.warm_start([{"arms": ["0"], "reward": 0}])
     assert not scores(recommender).any()
     recommender.warm_start([{"arms": ["0"], "reward": 0, "propensities": [5e-324]}])
-    assert -math.inf < scores(recommender)[0] < 0
+    assert scores(recommender) == pytest.approx([-1e12 * math.sqrt(math.log(3) / 6), 0, 0])
 
 
 def test_thompson_draws_from_each_arms_beta():

@@ -7,7 +7,8 @@ from evenhand import Recommender
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.layout import ARMS, USERS, allocate, bind, described
 from evenhand.bandits.measures import Unserved, diversity
-from evenhand.bandits.policies.merit import ledger, merits
+from evenhand.bandits.policies.criteria import criteria
+from evenhand.bandits.policies.member_selector import member_selector
 from evenhand.bandits.spec import parse_spec
 
 NAMES = list("abcdef")
@@ -61,11 +62,19 @@ def test_linucb_learns_from_personal_on_first_visits_only():
     assert lessons(range(90))[0] == 1
 
 
+def test_exp3_learns_from_its_own_rounds_only_and_ucb_from_all():
+    recommender = played("portfolio:members=exp3+ucb", rounds=200)
+    state = recommender._part.seats()[0].player.state
+    exp3, ucb = state.members
+    assert exp3.rounds.total[0] == state.ledger.rounds[0] < 200 == ucb.means.rounds.total[0]
+
+
 def test_log_teaches_every_member_and_credits_none():
     recommender = Recommender("portfolio", NAMES, 0)
     recommender.warm_start([{"user": "u", "arms": ["c"], "reward": 1}] * 3)
     state = recommender._part.seats()[0].player.state
-    assert all(member.ridge.theta[2, 0] > 0.5 for member in state.members)
+    assert [member.ridge.theta[2, 0] for member in state.members[:2]] == pytest.approx([3 / 4] * 2)
+    assert state.members[2].user_records(0) == {2: (3, 3)}
     assert not state.ledger.rounds.any()
 
 
@@ -95,35 +104,35 @@ def test_member_that_needs_one_partition_is_refused_with_more():
 
 
 def test_merit_for_diversity_is_its_slope():
-    state, plays = allocated(merits(0, 0, 1)), np.array([600, 300, 100])
+    state, plays = allocated(criteria(0, 0, 1)), np.array([600, 300, 100])
     state.offered[0] = 3
     for arm in np.repeat(range(3), plays):
-        state.assess(0, arm, 1.0)
+        state.round_merit(0, arm, 1.0)
     for arm, one_more in enumerate(np.eye(3, dtype=int)):
         slope = 1001 * (diversity([*plays + one_more]) - diversity([*plays]))
-        assert deepcopy(state).assess(0, arm, 1.0) == pytest.approx(slope, abs=0.01)
+        assert deepcopy(state).round_merit(0, arm, 1.0) == pytest.approx(slope, abs=0.01)
 
 
 def test_reward_has_more_merit_for_a_user_who_has_had_few():
-    state = allocated(merits(0, 1, 0))
+    state = allocated(criteria(0, 1, 0))
     for _ in range(10):
-        state.meet(0, 0.0)
-        state.meet(1, 1.0)
-    assert [state.assess(user, 0, 1.0) for user in (0, -1, 1)] == pytest.approx([6, 1, 6 / 11])
+        state.count_round(0, 0.0)
+        state.count_round(1, 1.0)
+    assert [state.round_merit(user, 0, 1.0) for user in (0, -1, 1)] == pytest.approx([6, 1, 6 / 11])
 
 
 def test_members_take_turns_while_no_reward_has_come():
-    state = allocated(ledger(3))
+    state = allocated(member_selector(3))
     for _ in range(30):
-        state.start(state.leader())
+        state.count_choice(state.best_member())
     assert state.started.tolist() == [10, 10, 10]
 
 
-def test_ledger_turns_to_a_member_that_has_become_better():
-    state, leaders = allocated(ledger(2)), []
+def test_the_selector_turns_to_a_member_that_has_become_better():
+    state, leaders = allocated(member_selector(2)), []
     for round_ in range(3000):
-        leaders.append(leader := state.leader())
-        state.start(leader)
-        state.credit(leader, [0.5, 0.2 if round_ < 1000 else 0.8][leader])
+        leaders.append(leader := state.best_member())
+        state.count_choice(leader)
+        state.add_merit(leader, [0.5, 0.2 if round_ < 1000 else 0.8][leader])
     assert np.mean(leaders[500:1000]) < 0.05
     assert np.mean(leaders[2500:]) > 0.95
