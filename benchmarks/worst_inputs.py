@@ -15,7 +15,7 @@ from evenhand.agents.gateway import personalizer
 from evenhand.bandits.catalogue import Catalogue, Change
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.features import FeatureRules
-from evenhand.bandits.learner import Learner, Unlisted
+from evenhand.bandits.learner import Learner
 from evenhand.bandits.rewards import rewards_by_slot, scale_reward
 from evenhand.bandits.spec import parse_spec
 from evenhand.streams.events import MAX_EVENT_BYTES, decode_context, decode_feedback, encode
@@ -107,25 +107,17 @@ def parsers() -> dict[str, tuple[Parser, dict[str, bytes]]]:
     model = learner.add_model(parse_spec("p=hybrid-linucb"))
     learner.apply([Change(offer=["a"])])
 
-    def prepare(features: object, eligible: object) -> None:
-        while True:
-            try:
-                learner.prepare(model, features or {}, eligible)
-                return
-            except Unlisted as unlisted:
-                learner.apply([unlisted.change])
-
     def read_context(value: bytes) -> None:
         context = decode_context(value)
         if context.policy:
             raise unknown("policy", context.policy, learner.models)
-        prepare(context.features, context.eligible)
+        learner.grow_and_prepare(model, context.features or {}, context.eligible)
 
     def read_feedback(value: bytes) -> None:
         feedback = decode_feedback(value)
         if logged := feedback.logged:
             for _ in logged.policies:
-                prepare(logged.features, logged.arms)
+                learner.grow_and_prepare(model, logged.features, logged.arms)
         else:
             rewards_by_slot(scale_reward(feedback.rewards), SHOWN, 0.0)
 
