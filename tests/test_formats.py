@@ -23,6 +23,7 @@ RECOMMENDERS = sorted(SAMPLES.glob("recommender-*/*"))
 NAMES = sorted(SAMPLES.glob("name-*"))
 # What a new owner changes in a manifest, before it has read an event.
 CHANGED_BY_TAKEOVER = {"owner", "catalogue", "totals", "judged_over"}
+MOVED_IN_FORMAT_2 = {"marks", "forgotten"}  # out of the manifest, so tested by what they do
 
 
 def sample_id(path):
@@ -172,10 +173,10 @@ def assert_first_snapshot_holds(system, records, partition):
     join["cohorts"] = {entry for entry in join["cohorts"] if entry[1] >= join["horizon"]}
     assert_same_state(reader.read_snapshot(written, new), expected)
 
-    # A later format may keep a field elsewhere. Its own sample then guards its names.
-    if new["format"] == old["format"]:
-        assert new.keys() >= old.keys() and new["progress"].keys() >= old["progress"].keys()
-    kept = (old["progress"].keys() & new["progress"].keys()) - CHANGED_BY_TAKEOVER
+    fields = old["progress"].keys() - (MOVED_IN_FORMAT_2 if old["format"] == 1 else set())
+    assert new.keys() >= old.keys()
+    assert fields - new["progress"].keys() == set()
+    kept = fields - CHANGED_BY_TAKEOVER
     assert_holds(new["progress"], {field: old["progress"][field] for field in kept}, "progress")
 
     [summary], [summary_now] = (
