@@ -23,7 +23,7 @@ RECOMMENDERS = sorted(SAMPLES.glob("recommender-*/*"))
 NAMES = sorted(SAMPLES.glob("name-*"))
 # What a new owner changes in a manifest, before it has read an event.
 CHANGED_BY_TAKEOVER = {"owner", "catalogue", "totals", "judged_over"}
-MOVED_IN_FORMAT_2 = {"marks", "forgotten"}  # out of the manifest, so tested by what they do
+MOVED_IN_FORMAT_2 = {"marks", "forgotten"}  # from the manifest to a stream
 
 
 def sample_id(path):
@@ -178,6 +178,12 @@ def assert_first_snapshot_holds(system, records, partition):
     assert fields - new["progress"].keys() == set()
     kept = fields - CHANGED_BY_TAKEOVER
     assert_holds(new["progress"], {field: old["progress"][field] for field in kept}, "progress")
+
+    if "marks" in old["streams"]:
+        marks = reader.segments(stored, old, "marks")[-1]
+    else:
+        marks = {field: old["progress"][field] for field in MOVED_IN_FORMAT_2}
+    assert_holds(reader.segments(written, new, "marks")[-1], marks, "marks")
 
     [summary], [summary_now] = (
         reader.segments(*snapshot, "summary") for snapshot in ((stored, old), (written, new))
