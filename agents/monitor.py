@@ -11,49 +11,49 @@ from collections.abc import Mapping
 from prometheus_client import CollectorRegistry
 
 from evenhand.agents.serving import probes, serve_until_stopped
-from evenhand.bandits.measures import Standing
+from evenhand.bandits.metrics.measures import PolicyMeasures
 from evenhand.dashboards.live_page import CurveHistory, live_data, live_routes
 from evenhand.dashboards.metrics import QualityCollector
-from evenhand.streams.cluster import plain_errors
-from evenhand.streams.overview import Overview
+from evenhand.streams.kafka.connections import plain_errors
+from evenhand.streams.kafka.topics import ensure_topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import ensure_topics
+from evenhand.streams.state.share_reader import ShareReader
 
 _REFRESH_SECONDS = 0.5
 
 
 class Monitor:
-    def __init__(self, settings: Settings, overview: Overview) -> None:
-        self.standings: Mapping[str, Standing] = {}
-        self._settings, self._overview, self._history = settings, overview, CurveHistory()
+    def __init__(self, settings: Settings, share_reader: ShareReader) -> None:
+        self.policy_measures: Mapping[str, PolicyMeasures] = {}
+        self._settings, self._share_reader, self._history = settings, share_reader, CurveHistory()
         self._reported_at = -math.inf
 
     def live(self) -> bytes:
-        dataset = self._overview.catalogue.dataset
+        dataset = self._share_reader.catalogue.dataset
         facts = {"dataset": dataset[0]} if dataset else {}
         age = time.time() - self._reported_at
         name, interval = self._settings.name, self._settings.snapshot_interval
-        return live_data(name, self.standings, self._history, age, facts, interval)
+        return live_data(name, self.policy_measures, self._history, age, facts, interval)
 
     async def follow(self) -> None:
         while True:
-            self.standings = await asyncio.to_thread(self._merge)
-            self._reported_at = time.time() - self._overview.age()
-            self._history.record(time.time(), self.standings)
+            self.policy_measures = await asyncio.to_thread(self._merge)
+            self._reported_at = time.time() - self._share_reader.age()
+            self._history.record(time.time(), self.policy_measures)
 
-    def _merge(self) -> Mapping[str, Standing]:
+    def _merge(self) -> Mapping[str, PolicyMeasures]:
         deadline = time.monotonic() + _REFRESH_SECONDS
         with plain_errors(self._settings):
             while (left := deadline - time.monotonic()) > 0:
-                self._overview.update(left)
-        return self._overview.standings(self._settings.segments)
+                self._share_reader.update(left)
+        return self._share_reader.policy_measures(self._settings.segments)
 
 
 async def run_monitor(settings: Settings, port: int) -> None:
     with plain_errors(settings):
-        overview = Overview(settings, ensure_topics(settings))
-    monitor, registry = Monitor(settings, overview), CollectorRegistry()
-    monitor.standings = overview.standings(settings.segments)
-    registry.register(QualityCollector(settings.name, lambda: monitor.standings))
+        share_reader = ShareReader(settings, ensure_topics(settings))
+    monitor, registry = Monitor(settings, share_reader), CollectorRegistry()
+    monitor.policy_measures = share_reader.policy_measures(settings.segments)
+    registry.register(QualityCollector(settings.name, lambda: monitor.policy_measures))
     async with probes(settings, port, lambda: True, registry, live_routes(monitor.live)):
         await serve_until_stopped(monitor.follow())

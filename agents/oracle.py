@@ -15,16 +15,16 @@ import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from evenhand.agents.serving import serve_until_stopped
-from evenhand.streams import wire
-from evenhand.streams.announce import claim_dataset
-from evenhand.streams.app import Batch, Feed, Fetch
-from evenhand.streams.cluster import plain_errors
-from evenhand.streams.events import Effective, Feedback, encode
-from evenhand.streams.faust_adapter import running_agent
-from evenhand.streams.overview import Overview
+from evenhand.streams.events import EffectiveDecisionFilter, Feedback, encode
+from evenhand.streams.kafka import batch_io
+from evenhand.streams.kafka.connections import plain_errors
+from evenhand.streams.kafka.faust_adapter import running_agent
+from evenhand.streams.kafka.role import Fetch, FetchedBatch, GroupFeed
+from evenhand.streams.kafka.topic_watcher import watching_topics
+from evenhand.streams.kafka.topics import Topics, ensure_topics, group_of
 from evenhand.streams.settings import Settings
-from evenhand.streams.topic_watcher import watching_topics
-from evenhand.streams.topics import Topics, ensure_topics, group_of
+from evenhand.streams.state.catalogue_writer import claim_dataset
+from evenhand.streams.state.share_reader import ShareReader
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _COMMIT_SECONDS = 1.0
 _Index = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
-class _Question(msgspec.Struct, gc=False):
+class _ReplayedDecision(msgspec.Struct, gc=False):
     """What the oracle reads of a replay's decision."""
 
     id: str
@@ -45,13 +45,13 @@ class _Question(msgspec.Struct, gc=False):
     meta: tuple[_Index, _Index]  # the round and the row
 
 
-_decode = msgspec.json.Decoder(_Question).decode
+_decode = msgspec.json.Decoder(_ReplayedDecision).decode
 
 
-class _Answers(NamedTuple):
+class _DueRewards(NamedTuple):
     due: float
     place: TopicPartition
-    rewards: list[wire.Message]
+    rewards: list[batch_io.Message]
     position: tuple[int, str]  # to commit: the next offset, and the last context answered
 
 
@@ -59,7 +59,7 @@ class Oracle:
     def __init__(
         self,
         topics: Topics,
-        writer: wire.Writer,
+        writer: batch_io.BatchWriter,
         reader: AIOKafkaConsumer,
         reward_of: RewardFunction,
         delay: float,
@@ -68,12 +68,12 @@ class Oracle:
         self._topics, self._writer, self._reader = topics, writer, reader
         self._reward_of, self._delay, self._clicks_only = reward_of, delay, clicks_only
         self._generation: int | None = None
-        self._effective: dict[TopicPartition, Effective] = {}
-        self._waiting: deque[_Answers] = deque()
+        self._effective: dict[TopicPartition, EffectiveDecisionFilter] = {}
+        self._waiting: deque[_DueRewards] = deque()
         self._sent: dict[TopicPartition, tuple[int, str]] = {}
         self._committed_at = 0.0
 
-    async def handle(self, fetch: Fetch, feed: Feed) -> None:
+    async def handle(self, fetch: Fetch, feed: GroupFeed) -> None:
         self._feed = feed
         if fetch.generation != self._generation or fetch.deleted:
             await self._resume(fetch, feed)
@@ -82,7 +82,7 @@ class Oracle:
         for place, batch in fetch.batches.items():
             rewards = self._answer(batch, self._effective[place])
             position = (batch.end, str(self._effective[place].last))
-            self._waiting.append(_Answers(now + self._delay, place, rewards, position))
+            self._waiting.append(_DueRewards(now + self._delay, place, rewards, position))
         due = []
         while self._waiting and self._waiting[0].due <= now:
             due.append(self._waiting.popleft())
@@ -91,7 +91,7 @@ class Oracle:
             await asyncio.gather(
                 *(self._writer.write(topic, a.place.partition, a.rewards) for a in due)
             )
-        except wire.TRANSIENT:
+        except batch_io.TRANSIENT:
             self._generation = None  # answer again from the last commit
             return
         self._sent |= {answers.place: answers.position for answers in due}
@@ -103,21 +103,23 @@ class Oracle:
         if self._sent:
             await self._feed.commit(self._sent)
 
-    async def _resume(self, fetch: Fetch, feed: Feed) -> None:
+    async def _resume(self, fetch: Fetch, feed: GroupFeed) -> None:
         places = [TopicPartition(self._topics.decisions, number) for number in fetch.partitions]
         try:
             committed = await asyncio.wait_for(feed.committed(places), 5) if places else {}
             starts = await self._reader.beginning_offsets(places) if places else {}
-        except wire.TRANSIENT:
+        except batch_io.TRANSIENT:
             self._generation = None  # try again with the next fetch
             return
         self._generation, self._waiting, self._sent = fetch.generation, deque(), {}
         for place in places:
             offset, last = committed.get(place) or (0, "")
-            self._effective[place] = Effective(int(last or -1))
+            self._effective[place] = EffectiveDecisionFilter(int(last or -1))
             feed.follow(place, max(offset, starts[place]))
 
-    def _answer(self, batch: Batch, is_effective: Effective) -> list[wire.Message]:
+    def _answer(
+        self, batch: FetchedBatch, is_effective: EffectiveDecisionFilter
+    ) -> list[batch_io.Message]:
         questions = []
         for record in batch.records:
             try:
@@ -127,7 +129,7 @@ class Oracle:
             if is_effective(question.offset):
                 questions.append(question)
         earned = self._reward_of([(*q.meta, arm) for q in questions for arm in q.arms])
-        messages: list[wire.Message] = []
+        messages: list[batch_io.Message] = []
         end = 0
         for question in questions:
             rewards = earned[end : (end := end + len(question.arms))]
@@ -149,12 +151,12 @@ async def run_oracle(
     clicks_only: bool,
 ) -> None:
     """Answer for the `dataset` of this name and fingerprint."""
-    with plain_errors(settings), Overview(settings, ensure_topics(settings)) as overview:
-        claim_dataset(settings, overview, *dataset)
+    with plain_errors(settings), ShareReader(settings, ensure_topics(settings)) as share_reader:
+        claim_dataset(settings, share_reader, *dataset)
     topics = Topics.of(settings.name)
     async with (
-        wire.Writer(settings) as writer,
-        wire.reader(settings) as reader,
+        batch_io.BatchWriter(settings) as writer,
+        batch_io.reader(settings) as reader,
         watching_topics(settings),
     ):
         oracle = Oracle(topics, writer, reader, reward_of, delay, clicks_only)

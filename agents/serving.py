@@ -13,9 +13,9 @@ from aiokafka.errors import KafkaError
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from evenhand.bandits.errors import Failure
-from evenhand.streams.broker import check_port
+from evenhand.streams.kafka.broker import check_port
+from evenhand.streams.kafka.topic_watcher import watching_topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.topic_watcher import watching_topics
 
 try:
     from uvloop import new_event_loop

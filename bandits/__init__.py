@@ -1,1 +1,1 @@
-"""Policies, features, measures and the join. No Kafka and no clock: time is passed in."""
+"""The learning itself, with no Kafka: policies, their models, the join and the measures."""

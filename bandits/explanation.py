@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from evenhand.bandits.features import CELL
-from evenhand.bandits.layout import Floats
-from evenhand.bandits.part import Part
-from evenhand.bandits.policies.base import Visit
+from evenhand.bandits.inputs.features import CELL
+from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.policies.base import Request
+from evenhand.bandits.state.policy_partition import PolicyPartition
 
 STRONGEST_FEATURES = 5
 
 
 class ArmExplanation(msgspec.Struct, frozen=True):
-    """One arm's standing at the top of a list. What the policy does not have is None, or empty.
+    """How one arm fares at the top of a list. What the policy does not have is None, or empty.
 
     Attributes
     ----------
@@ -49,17 +49,17 @@ class _Cell(NamedTuple):
     value: float
 
 
-def explain(part: Part, x: bytes, user: int) -> list[ArmExplanation]:
+def explain(policy_partition: PolicyPartition, x: bytes, user: int) -> list[ArmExplanation]:
     """Explain every offered arm, best first. `user` is a row, or NO_USER. Changes nothing."""
-    catalogue, offered = part.model.catalogue, part.model.offered
+    catalogue, offered = policy_partition.model.catalogue, policy_partition.model.offered
     if not len(offered):
         return []
-    part.reserve(user + 1)
-    memo, player = part.blank_memo(), part.seats()[0].player
-    indices, chances = part.consider(x, user, offered, memo)
+    policy_partition.reserve(user + 1)
+    memo, selector = policy_partition.blank_memo(), policy_partition.bound_slots()[0].selector
+    indices, chances = policy_partition.consider(x, user, offered, memo)
     cells: Any = [_Cell(*cell) for cell in np.frombuffer(x, CELL).tolist()]
-    visit = Visit(cells, user, offered, len(offered), player.draws, memo)
-    estimates, records = player.state.explain(visit, indices), player.state.user_records(user)
+    request = Request(cells, user, offered, len(offered), selector.draws, memo)
+    estimates, records = selector.state.explain(request, indices), selector.state.user_records(user)
 
     explanations = []
     for place in np.argsort(-indices, kind="stable"):

@@ -1,4 +1,4 @@
-"""The whole learner in one process, with no Kafka."""
+"""The whole recommender in one process, with no Kafka."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,18 +8,24 @@ from typing import Any, Self
 import msgspec
 import xxhash
 
-from evenhand.bandits.catalogue import Catalogue, Change, as_id, offering
+from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueChange, as_id, offering
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.join import Join, Signal, Terms
-from evenhand.bandits.learner import Learner
-from evenhand.bandits.measures import Unserved, measure
-from evenhand.bandits.partition import Partition
+from evenhand.bandits.inputs.rewards import scale_default, scale_reward
+from evenhand.bandits.join.pending_decision import PendingDecision
+from evenhand.bandits.join.reward_join import FeedbackSignal, JoinConfig, RewardJoin
+from evenhand.bandits.metrics.measures import UnservedRule, measure
 from evenhand.bandits.policies.base import NO_USER
-from evenhand.bandits.rewards import scale_default, scale_reward
-from evenhand.bandits.round import Round
-from evenhand.bandits.saved import Options, Saved, damage_errors, read_saved, write_saved
-from evenhand.bandits.spec import parse_spec
+from evenhand.bandits.policies.spec import parse_spec
+from evenhand.bandits.state.model_registry import ModelRegistry
+from evenhand.bandits.state.partition import Partition
+from evenhand.bandits.state.saved import (
+    RecommenderOptions,
+    SavedRecommender,
+    damage_errors,
+    read_saved,
+    write_saved,
+)
 
 Id = str | int
 Features = Mapping[str, Any]
@@ -69,7 +75,7 @@ class Recommender:
         model_memory: float = 2048.0,
     ) -> None:
         ends = [*map(_plain, reward_range)] if isinstance(reward_range, Iterable) else reward_range
-        self._options = options = Options.checked(
+        self._options = options = RecommenderOptions.checked(
             policy=_plain(policy),
             seed=_plain(seed),
             wait=_plain(wait),
@@ -80,13 +86,17 @@ class Recommender:
         )
         self._lock = RLock()  # guards all the state; a log's generator may call back in
         self._save_lock = RLock()  # keeps saves in order, while the disk holds up no decision
-        self._learner = Learner(Catalogue(options.max_columns), model_memory=options.model_memory)
-        self._model = self._learner.add_model(parse_spec(options.policy))
+        self._registry = ModelRegistry(
+            Catalogue(options.max_columns), model_memory=options.model_memory
+        )
+        self._model = self._registry.add_model(parse_spec(options.policy))
         self._label = self._model.spec.label
         default = scale_default(options.default_reward, *options.reward_range)
-        self._join = Join(Terms(options.wait, memory=options.wait, default_reward=default))
-        self._partition = Partition(self._learner, self._join, seed=options.seed)
-        self._part = self._partition.parts[self._label]
+        self._join = RewardJoin(
+            JoinConfig(options.wait, memory=options.wait, default_reward=default)
+        )
+        self._partition = Partition(self._registry, self._join, seed=options.seed)
+        self._policy_partition = self._partition.policies[self._label]
         self._decisions = 0  # also the join's clock
         self._logs: list[str] = []
         self.add_arms(arms)
@@ -112,7 +122,7 @@ class Recommender:
             self._decisions = now = self._decisions + 1
             if expired := join.expire(now):
                 self._partition.learn(expired)
-            round_ = Round(self._label, self._partition.row_of(user), x)
+            round_ = PendingDecision(self._label, self._partition.row_of(user), x)
             propensities = self._partition.choose_one(round_, slots, arms)
             join.open([key], [round_], now)
             return Decision(id, user, self._label, [*round_.arms], [*propensities])
@@ -125,7 +135,7 @@ class Recommender:
             if key not in join.rounds:
                 raise InvalidInput(f"no recent decision has the id {id!r}", "id")
             scaled = scale_reward(reward, *self._options.reward_range)
-            if settled := join.signal(key, Signal("reward", self._decisions, scaled)):
+            if settled := join.signal(key, FeedbackSignal("reward", self._decisions, scaled)):
                 self._partition.learn([settled])
             return settled is not None
 
@@ -133,35 +143,35 @@ class Recommender:
         """Return each offered arm's index, of which the highest is chosen. Changes nothing."""
         user = None if user is None else as_id(user, "user")
         with self._lock:
-            offered, names = self._model.offered, self._learner.catalogue.arms
-            x = self._learner.encode_known({} if features is None else features)
+            offered, names = self._model.offered, self._registry.catalogue.arms
+            x = self._registry.encode_known({} if features is None else features)
             row = NO_USER if user is None else self._partition.users.get(user, NO_USER)
             if not len(offered):
                 return {}
-            indices, _ = self._part.consider(x, row, offered)
+            indices, _ = self._policy_partition.consider(x, row, offered)
             return {names[arm]: index for arm, index in zip(offered, indices.tolist(), strict=True)}
 
     def summary(self) -> dict[str, Any]:
         """Return the measures of the settled rounds, as `--json` gives them for a policy."""
         with self._lock:
-            counts = self._part.counts(Unserved())
-            return measure([counts], self._learner.catalogue.offered()).summary()
+            counts = self._policy_partition.counts(UnservedRule())
+            return measure([counts], self._registry.catalogue.offered()).summary()
 
     def add_arms(self, arms: Arms) -> None:
         """Offer new arms, bring back retired ones, or give arms new features."""
         change = offering(arms)
         with self._lock:
-            self._learner.check_room(change)
-            self._learner.apply([change])
+            self._registry.check_memory(change)
+            self._registry.apply([change])
 
     def retire_arms(self, arms: Iterable[Id]) -> None:
         """Stop offering these arms. What was learned about them is kept."""
-        change = Change(retire=offering(arms).offer)
+        change = CatalogueChange(retire=offering(arms).offer)
         with self._lock:
             for arm in change.retire:
-                if arm not in self._learner.catalogue.index:
-                    raise unknown("arm", arm, self._learner.catalogue.arms, "arms")
-            self._learner.apply([change])
+                if arm not in self._registry.catalogue.index:
+                    raise unknown("arm", arm, self._registry.catalogue.arms, "arms")
+            self._registry.apply([change])
 
     def warm_start(self, log: Iterable[Mapping[str, Any]]) -> int:
         """Learn from logged rounds, such as those of `evenhand.read_log`, and return how many.
@@ -174,7 +184,7 @@ class Recommender:
             raise InvalidInput(f"warm_start takes rounds, as from read_log(path), got {log!r:.60}")
         with self._lock:
             trial = self._from_saved(self._saved())
-            count = trial._teach(log)
+            count = trial._on_logged(log)
             # Other threads may be waiting on our locks, so those stay.
             vars(self).update(vars(trial), _lock=self._lock, _save_lock=self._save_lock)
         return count
@@ -191,12 +201,12 @@ class Recommender:
         with damage_errors(path):
             return cls._from_saved(saved)
 
-    def _saved(self) -> Saved:
+    def _saved(self) -> SavedRecommender:
         with self._lock:
-            return Saved.of(self._options, self._partition, self._decisions, self._logs)
+            return SavedRecommender.of(self._options, self._partition, self._decisions, self._logs)
 
     @classmethod
-    def _from_saved(cls, saved: Saved) -> Self:
+    def _from_saved(cls, saved: SavedRecommender) -> Self:
         recommender = cls(**msgspec.structs.asdict(saved.options))
         saved.restore(recommender._partition)
         recommender._decisions, recommender._logs = saved.decisions, saved.logs
@@ -211,18 +221,18 @@ class Recommender:
     def _repeat(self, id: str, user: str | None) -> Decision:
         round_ = self._join.rounds[id.encode()]
         row = NO_USER if user is None else self._partition.users.get(user)
-        if not isinstance(round_, Round) or round_.user != row:
+        if not isinstance(round_, PendingDecision) or round_.user != row:
             raise InvalidInput(f"the id {id!r} has been used; each decision needs its own", "id")
-        propensities = list(self._part.propensities(round_.picks))
+        propensities = list(self._policy_partition.propensities(round_.picks))
         return Decision(id, user, self._label, list(round_.arms), propensities)
 
     def _prepare(self, features: Any, eligible: Any, slots: int) -> tuple[bytes, bytes]:
         features = {} if features is None else features
-        return self._learner.grow_and_prepare(self._model, features, eligible, slots)
+        return self._registry.grow_and_prepare(self._model, features, eligible, slots)
 
-    def _teach(self, log: Iterable[Any]) -> int:
+    def _on_logged(self, log: Iterable[Any]) -> int:
         """Learn a log. One that is refused leaves this half changed, so call it on a copy."""
-        retired = self._learner.catalogue.retired
+        retired = self._registry.catalogue.retired
         self.add_arms(retired)  # a log may show them
         rounds = []
         for number, row in enumerate(log, 1):
@@ -234,11 +244,11 @@ class Recommender:
         if rounds and digest in self._logs:
             raise InvalidInput("this log has been learned already")
         self.retire_arms(retired)
-        self._partition.teach(rounds)
+        self._partition.learn_logged(rounds)
         self._logs.append(digest)
         return len(rounds)
 
-    def _logged_round(self, row: Any) -> Round:
+    def _logged_round(self, row: Any) -> PendingDecision:
         if not isinstance(row, Mapping) or not isinstance(_plain(row.get("arms")), list | tuple):
             raise InvalidInput("it must be a mapping with a list of arms", "arms")
         arms = [as_id(arm, "arms") for arm in row["arms"]]

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from evenhand import Recommender
-from evenhand.bandits.saved import read_saved
+from evenhand.bandits.state.saved import read_saved
 from evenhand.experiments.evaluation import evaluate
 from evenhand.replay.datasets import load_dataset
 from evenhand.replay.datasets.dataset import Dataset

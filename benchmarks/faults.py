@@ -16,9 +16,9 @@ from typing import Any
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from benchmarks.system import System, eventually
-from evenhand.streams import cluster
-from evenhand.streams.broker import Broker, free_port
-from evenhand.streams.events import Effective
+from evenhand.streams.events import EffectiveDecisionFilter
+from evenhand.streams.kafka import connections
+from evenhand.streams.kafka.broker import Broker, free_port
 
 FAULTS = ("kill", "freeze", "join", "kill_oracle", "terminate", "kill_broker")
 DATASET, PARTITIONS = "control-truncated", 4
@@ -47,11 +47,11 @@ class Saboteur:
     def kill(self) -> None:
         victim, start = self._victim(), time.monotonic()
         victim.kill()
-        with self._system.overview() as overview:
+        with self._system.share_reader() as share_reader:
 
             def is_replaced() -> bool:
-                overview.update(0.1)
-                owners = [manifest.config.owner for manifest in overview.shares.complete()]
+                share_reader.update(0.1)
+                owners = [manifest.config.owner for manifest in share_reader.shares.complete()]
                 return not any(owner.endswith(f"-{victim.pid}") for owner in owners)
 
             eventually(is_replaced)
@@ -125,8 +125,8 @@ def fault_run(
         replay.terminate()
         replay.wait(60)
 
-        overview, sent = system.drained(), _sent(system)
-        measures = {label: each.lifetime for label, each in overview.standings().items()}
+        share_reader, sent = system.drained(), _sent(system)
+        measures = {label: each.lifetime for label, each in share_reader.policy_measures().items()}
         assert sum(each.rounds for each in measures.values()) == sent
         audit = system.run("audit", timeout=1800)
         assert audit.returncode == 0, audit.stdout + audit.stderr
@@ -140,7 +140,7 @@ def fault_run(
             "takeover_seconds": saboteur.takeovers,
             "state_left_by_compaction": len(state) / written,
             "outcomes": sum(
-                (Counter(m.stats.outcomes) for m in overview.shares.complete()), Counter()
+                (Counter(m.stats.outcomes) for m in share_reader.shares.complete()), Counter()
             ),
             "accuracy": {label: each.accuracy for label, each in measures.items()},
         }
@@ -148,24 +148,24 @@ def fault_run(
 
 def _sent(system: System) -> int:
     time.sleep(0.3)  # it is polled, and a new connection is not cheap
-    with closing(cluster.consumer(system.settings)) as reader:
-        return sum(map(len, cluster.bounds(reader, system.topics.contexts).values()))
+    with closing(connections.consumer(system.settings)) as reader:
+        return sum(map(len, connections.bounds(reader, system.topics.contexts).values()))
 
 
 def _force_compaction(system: System) -> None:
     topics = (system.topics.state, system.topics.shares)
-    with cluster.admin_client(system.settings) as admin:
+    with connections.admin_client(system.settings) as admin:
         admin.alter_configs(
             [ConfigResource(ConfigResourceType.TOPIC, t, COMPACT_AT_ONCE) for t in topics]
         )
 
 
 def _count_decisions(system: System) -> tuple[Counter[str], int]:
-    readers = [Effective() for _ in range(PARTITIONS)]
+    readers = [EffectiveDecisionFilter() for _ in range(PARTITIONS)]
     effective: Counter[str] = Counter()
     second_tries = 0
-    reader = cluster.consumer(system.settings)
-    for record in cluster.read(reader, cluster.bounds(reader, system.topics.decisions)):
+    reader = connections.consumer(system.settings)
+    for record in connections.read(reader, connections.bounds(reader, system.topics.decisions)):
         decision = json.loads(record.value)
         if readers[record.partition](decision["offset"]):
             effective[decision["id"]] += 1

@@ -8,9 +8,9 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from evenhand.agents.serving import run_role, serve_until_stopped
-from evenhand.streams import wire
-from evenhand.streams.app import Feed, Fetch
-from evenhand.streams.faust_adapter import running_agent
+from evenhand.streams.kafka import batch_io
+from evenhand.streams.kafka.faust_adapter import running_agent
+from evenhand.streams.kafka.role import Fetch, GroupFeed
 from evenhand.streams.settings import Settings
 
 READY = "forwarding"
@@ -55,10 +55,10 @@ def batched(broker: str, source: str, target: str) -> None:
     class Forward:
         generation = None
 
-        def __init__(self, writer: wire.Writer) -> None:
+        def __init__(self, writer: batch_io.BatchWriter) -> None:
             self.writer = writer
 
-        async def handle(self, fetch: Fetch, feed: Feed) -> None:
+        async def handle(self, fetch: Fetch, feed: GroupFeed) -> None:
             if fetch.generation != self.generation:
                 self.generation = fetch.generation
                 for number in fetch.partitions:
@@ -76,7 +76,7 @@ def batched(broker: str, source: str, target: str) -> None:
 
     async def serve(settings: Settings) -> None:
         async with (
-            wire.Writer(settings) as writer,
+            batch_io.BatchWriter(settings) as writer,
             running_agent(settings, f"{source}.batched", [source], Forward(writer)) as agent,
         ):
             await serve_until_stopped(agent)

@@ -28,7 +28,7 @@ import psutil
 from aiohttp import web
 
 from benchmarks.system import System, cpu_seconds
-from evenhand.streams.broker import Broker, free_port
+from evenhand.streams.kafka.broker import Broker, free_port
 
 ARMS = [f"item-{number}" for number in range(5000)]
 ELIGIBLE = 50

@@ -20,9 +20,9 @@ from benchmarks.system import System, cpu_seconds, eventually
 from evenhand.replay.datasets import Dataset
 from evenhand.replay.experiment import Experiment
 from evenhand.replay.producer import ReplayProducer, TrafficConfig
-from evenhand.streams import cluster, wire
 from evenhand.streams.events import encode, partition_of
-from evenhand.streams.topics import ensure_topics
+from evenhand.streams.kafka import batch_io, connections
+from evenhand.streams.kafka.topics import ensure_topics
 
 Event = dict[str, Any]
 _IDS = count()
@@ -51,9 +51,9 @@ def rewards_for(contexts: Iterable[Event]) -> Iterator[Event]:
 
 def fill(system: System, kind: str, events: Iterable[Event], partitions: int) -> None:
     async def write(pending: Iterator[Event]) -> None:
-        async with wire.Writer(system.settings) as writer:
+        async with batch_io.BatchWriter(system.settings) as writer:
             while some := list(islice(pending, 1000 * partitions)):
-                batches: list[list[wire.Message]] = [[] for _ in range(partitions)]
+                batches: list[list[batch_io.Message]] = [[] for _ in range(partitions)]
                 for event in some:
                     key = event["user"].encode()
                     batches[partition_of(key, partitions)].append((key, encode(event)))
@@ -113,10 +113,10 @@ def forwarder(system: System, kind: str, source: str, target: str) -> Iterator[A
 
 
 def drain_forwarder(system: System, process: Any, contexts: list[Event]) -> Drain:
-    with closing(cluster.consumer(system.settings)) as reader:
+    with closing(connections.consumer(system.settings)) as reader:
 
         def size(topic: str) -> int:
-            return sum(map(len, cluster.bounds(reader, topic).values()))
+            return sum(map(len, connections.bounds(reader, topic).values()))
 
         def wait() -> None:
             wanted = size(system.topics.contexts)
@@ -141,11 +141,11 @@ def forwarding_loop(system: System, dataset: Dataset) -> Iterator[Callable[[int]
     with ExitStack() as stack:
         stack.enter_context(forwarder(system, "batched", "contexts", "decisions"))
         stack.enter_context(forwarder(system, "batched", "decisions", "rewards"))
-        overview = stack.enter_context(system.overview())
+        share_reader = stack.enter_context(system.share_reader())
 
         def run(rounds: int) -> float:
             replay = _BareReplay(
-                system.settings, overview, dataset, TrafficConfig(["-"], Experiment(rounds))
+                system.settings, share_reader, dataset, TrafficConfig(["-"], Experiment(rounds))
             )
             replay.run(lambda: None)
             return replay.rate()

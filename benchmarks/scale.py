@@ -12,10 +12,10 @@ import numpy as np
 from benchmarks import pipeline
 from benchmarks.pipeline import Event
 from benchmarks.system import NewSystem, cpu_seconds, eventually, kafka
-from evenhand.agents.shard import round_key
-from evenhand.bandits.join import Join, Signal, Terms
-from evenhand.bandits.round import Round
-from evenhand.streams import cluster
+from evenhand.agents.worker.partition_processor import round_key
+from evenhand.bandits.join.pending_decision import PendingDecision
+from evenhand.bandits.join.reward_join import FeedbackSignal, JoinConfig, RewardJoin
+from evenhand.streams.kafka import connections
 
 BASE = {"arms": 18, "features": 12, "users": 10_000, "partitions": 4}
 
@@ -59,7 +59,7 @@ def tenfold(new_system: NewSystem) -> None:
 
 def shares(new_system: NewSystem, seconds: int = 10) -> None:
     """Print what workers spend at 2,000 rounds a second, as more of them split 8 partitions."""
-    with new_system() as system, closing(cluster.consumer(system.settings)) as reader:
+    with new_system() as system, closing(connections.consumer(system.settings)) as reader:
         system.set(policy="linucb", partitions=8, snapshot_interval=1)
         workers = [system.start("worker")]
         system.start("oracle", "rsasm")
@@ -69,13 +69,13 @@ def shares(new_system: NewSystem, seconds: int = 10) -> None:
             workers.extend(system.start("worker") for _ in range(count - len(workers)))
             eventually(lambda: all(worker.is_ready() for worker in workers))
             time.sleep(3)
-            before = cluster.bounds(reader, system.topics.shares)
+            before = connections.bounds(reader, system.topics.shares)
             cpu = sum(map(cpu_seconds, workers))
             time.sleep(seconds)
             cores = (sum(map(cpu_seconds, workers)) - cpu) / seconds
-            after = cluster.bounds(reader, system.topics.shares)
+            after = connections.bounds(reader, system.topics.shares)
             written = {place: range(before[place].stop, span.stop) for place, span in after.items()}
-            size = sum(len(record.value or b"") for record in cluster.read(reader, written))
+            size = sum(len(record.value or b"") for record in connections.read(reader, written))
             print(f"{count} workers: {cores:.2f} cores, {size / seconds / 1000:.0f} kB/s of shares")
 
 
@@ -113,12 +113,14 @@ def backlog(new_system: NewSystem, rounds: int = 500_000) -> None:
 def id_bytes(rounds: int, batch: int = 100) -> float:
     """Return what the join holds for each settled round, apart from any peak."""
     tracemalloc.start()
-    join = Join(Terms(wait=600_000, memory=600_000))
+    join = RewardJoin(JoinConfig(wait=600_000, memory=600_000))
     for start in range(0, rounds, batch):
         keys = [round_key("user", n) for n in range(start, start + batch)]
-        join.open(keys, [Round("linucb", 0, b"", arms=("a",)) for _ in keys], start // batch)
+        join.open(
+            keys, [PendingDecision("linucb", 0, b"", arms=("a",)) for _ in keys], start // batch
+        )
         for key in keys:
-            join.signal(key, Signal("reward", start // batch, 1.0))
+            join.signal(key, FeedbackSignal("reward", start // batch, 1.0))
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return held / rounds

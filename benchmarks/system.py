@@ -15,11 +15,11 @@ from pathlib import Path
 
 import psutil
 
-from evenhand.streams import cluster
-from evenhand.streams.broker import Broker, free_port
-from evenhand.streams.overview import Overview
+from evenhand.streams.kafka import connections
+from evenhand.streams.kafka.broker import Broker, free_port
+from evenhand.streams.kafka.topics import Topics, ensure_topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import Topics, ensure_topics
+from evenhand.streams.state.share_reader import ShareReader
 
 SERVERS = ("worker", "monitor", "gateway")
 
@@ -127,7 +127,7 @@ class System:
 
     def send(self, kind, *events, partition=None):
         """Produce dicts, keyed as the product expects, or raw bytes."""
-        with closing(cluster.producer(self.settings)) as producer:
+        with closing(connections.producer(self.settings)) as producer:
             sent = []
             for event in events:
                 key, value = b"raw", event
@@ -139,37 +139,42 @@ class System:
             return [future.get(timeout=30) for future in sent]
 
     def records(self, kind):
-        with closing(cluster.consumer(self.settings)) as reader:
-            return list(cluster.read(reader, cluster.bounds(reader, getattr(self.topics, kind))))
+        with closing(connections.consumer(self.settings)) as reader:
+            return list(
+                connections.read(reader, connections.bounds(reader, getattr(self.topics, kind)))
+            )
 
     def events(self, kind):
         return [json.loads(record.value) for record in self.records(kind)]
 
-    def overview(self):
-        return Overview(self.settings, ensure_topics(self.settings, create=False))
+    def share_reader(self):
+        return ShareReader(self.settings, ensure_topics(self.settings, create=False))
 
-    def covered(self, timeout=120, condition=lambda overview: True):
-        """Wait until the shares cover all that was sent, and return the closed overview."""
-        with self.overview() as overview, closing(cluster.consumer(self.settings)) as reader:
+    def covered(self, timeout=120, condition=lambda share_reader: True):
+        """Wait until the shares cover all that was sent, and return the closed share reader."""
+        with (
+            self.share_reader() as share_reader,
+            closing(connections.consumer(self.settings)) as reader,
+        ):
 
             def is_covered():
-                overview.update(0.1)
-                progress = overview.progress()
+                share_reader.update(0.1)
+                progress = share_reader.progress()
                 for kind in ("contexts", "rewards") if progress else ():
-                    spans = cluster.bounds(reader, getattr(self.topics, kind))
+                    spans = connections.bounds(reader, getattr(self.topics, kind))
                     if any(getattr(progress[p.partition], kind) < s.stop for p, s in spans.items()):
                         return False
-                return progress and condition(overview)
+                return progress and condition(share_reader)
 
             eventually(is_covered, timeout)
-        return overview
+        return share_reader
 
     def drained(self, open_decisions=0, timeout=120):
         """Also wait until the measures are final, with this many decisions open."""
 
-        def is_at_rest(overview):
-            still_open = sum(each.stats.open_decisions for each in overview.shares.complete())
-            return overview.is_exact() and still_open == open_decisions
+        def is_at_rest(share_reader):
+            still_open = sum(each.stats.open_decisions for each in share_reader.shares.complete())
+            return share_reader.is_exact() and still_open == open_decisions
 
         return self.covered(timeout, is_at_rest)
 

@@ -12,12 +12,12 @@ from contextlib import suppress
 from itertools import count, repeat
 
 from evenhand.agents.gateway import personalizer
-from evenhand.bandits.catalogue import Catalogue, Change
+from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueChange
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.features import FeatureRules
-from evenhand.bandits.learner import Learner
-from evenhand.bandits.rewards import rewards_by_slot, scale_reward
-from evenhand.bandits.spec import parse_spec
+from evenhand.bandits.inputs.features import FeatureRules
+from evenhand.bandits.inputs.rewards import rewards_by_slot, scale_reward
+from evenhand.bandits.policies.spec import parse_spec
+from evenhand.bandits.state.model_registry import ModelRegistry
 from evenhand.streams.events import MAX_EVENT_BYTES, decode_context, decode_feedback, encode
 
 Parser = Callable[[bytes], None]
@@ -103,21 +103,21 @@ FEEDBACK = feature_cases(_LOGGED % '"policies":["p"],"features":{@}') | {
 
 def parsers() -> dict[str, tuple[Parser, dict[str, bytes]]]:
     """Return each parser, as a worker or the gateway calls it, with its inputs."""
-    learner = Learner(Catalogue(), rules=FeatureRules(ignore=("ignored",)))
-    model = learner.add_model(parse_spec("p=hybrid-linucb"))
-    learner.apply([Change(offer=["a"])])
+    registry = ModelRegistry(Catalogue(), rules=FeatureRules(ignore=("ignored",)))
+    model = registry.add_model(parse_spec("p=hybrid-linucb"))
+    registry.apply([CatalogueChange(offer=["a"])])
 
     def read_context(value: bytes) -> None:
         context = decode_context(value)
         if context.policy:
-            raise unknown("policy", context.policy, learner.models)
-        learner.grow_and_prepare(model, context.features or {}, context.eligible)
+            raise unknown("policy", context.policy, registry.models)
+        registry.grow_and_prepare(model, context.features or {}, context.eligible)
 
     def read_feedback(value: bytes) -> None:
         feedback = decode_feedback(value)
         if logged := feedback.logged:
             for _ in logged.policies:
-                learner.grow_and_prepare(model, logged.features, logged.arms)
+                registry.grow_and_prepare(model, logged.features, logged.arms)
         else:
             rewards_by_slot(scale_reward(feedback.rewards), SHOWN, 0.0)
 

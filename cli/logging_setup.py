@@ -2,7 +2,7 @@
 
 import logging
 
-from evenhand.streams import refusals
+from evenhand.streams.kafka import refusals
 
 # They log every retry as an error. What cannot be retried reaches us as an exception.
 _NOISY = ("kafka", "aiokafka", "faust", "mode", "asyncio")

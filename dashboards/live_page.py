@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from aiohttp import web
 
-from evenhand.bandits.measures import BINS, Measures, Standing
+from evenhand.bandits.metrics.measures import BINS, Measures, PolicyMeasures
 from evenhand.dashboards.colours import colours
 from evenhand.dashboards.leading_arms import leading_arms
 
@@ -61,20 +61,21 @@ class CurveHistory:
         self.lifetime: dict[str, list[_CurvePoint]] = {}
         self.recent: dict[str, deque[_CurvePoint]] = {}
 
-    def record(self, time: float, standings: Mapping[str, Standing]) -> None:
-        """Note the standings at `time`, in seconds. Once a second is enough."""
+    def record(self, time: float, policy_measures: Mapping[str, PolicyMeasures]) -> None:
+        """Note the measures at `time`, in seconds. Once a second is enough."""
         self.time = time
-        self.lifetime = {policy: self.lifetime.get(policy, []) for policy in standings}
+        self.lifetime = {policy: self.lifetime.get(policy, []) for policy in policy_measures}
         self.recent = {
-            policy: self.recent.get(policy, deque(maxlen=_RECENT_POINTS)) for policy in standings
+            policy: self.recent.get(policy, deque(maxlen=_RECENT_POINTS))
+            for policy in policy_measures
         }
-        for policy, standing in standings.items():
-            _extend_lifetime(self.lifetime[policy], standing.lifetime)
+        for policy, measured in policy_measures.items():
+            _extend_lifetime(self.lifetime[policy], measured.lifetime)
             curve = self.recent[policy]
             while curve and curve[0].x < time - _RECENT_POINTS * _RECENT_STEP:
                 curve.popleft()
-            if standing.recent.rounds and (not curve or time - curve[-1].x >= _RECENT_STEP):
-                curve.append(_point(round(time, 1), standing.recent))
+            if measured.recent.rounds and (not curve or time - curve[-1].x >= _RECENT_STEP):
+                curve.append(_point(round(time, 1), measured.recent))
 
 
 def _extend_lifetime(curve: list[_CurvePoint], measures: Measures) -> None:
@@ -90,7 +91,7 @@ def _extend_lifetime(curve: list[_CurvePoint], measures: Measures) -> None:
 
 def live_data(
     name: str,
-    standings: Mapping[str, Standing],
+    policy_measures: Mapping[str, PolicyMeasures],
     history: CurveHistory,
     age: float,
     facts: Mapping[str, str],
@@ -102,8 +103,8 @@ def live_data(
     `interval` those between its reports. `facts`, such as the dataset, are shown under the title.
     """
     policies = []
-    for label, colour in colours(standings).items():
-        lifetime, recent = standings[label].lifetime, standings[label].recent
+    for label, colour in colours(policy_measures).items():
+        lifetime, recent = policy_measures[label].lifetime, policy_measures[label].recent
         curve = _without_noise(history.lifetime.get(label, []), lifetime)
         policies.append(
             {

@@ -17,7 +17,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from evenhand.bandits.measures import BINS, Measures, Standing
+from evenhand.bandits.metrics.measures import BINS, Measures, PolicyMeasures
 from evenhand.dashboards.leading_arms import leading_arms
 
 Samples = Iterable[tuple[dict[str, str], float]]
@@ -87,19 +87,21 @@ _MEMBERS = _PolicyGauge(  # they are counted since the start only
 
 
 class QualityCollector(Collector):
-    """The monitor's metrics, read from `standings` (by policy label) at each scrape.
+    """The monitor's metrics, read from `policy_measures` (by policy label) at each scrape.
 
     A span with no settled rounds has no figures: an accuracy of 0 would read as a collapse.
     """
 
-    def __init__(self, name: str, standings: Callable[[], Mapping[str, Standing]]) -> None:
+    def __init__(
+        self, name: str, policy_measures: Callable[[], Mapping[str, PolicyMeasures]]
+    ) -> None:
         self._name = name
-        self._standings = standings
+        self._policy_measures = policy_measures
 
     def collect(self) -> Iterator[Metric]:
-        standings = self._standings()
-        lifetime = {policy: standing.lifetime for policy, standing in standings.items()}
-        recent = {policy: standing.recent for policy, standing in standings.items()}
+        policy_measures = self._policy_measures()
+        lifetime = {policy: measured.lifetime for policy, measured in policy_measures.items()}
+        recent = {policy: measured.recent for policy, measured in policy_measures.items()}
         rounds = _by("policy", {policy: m.rounds for policy, m in lifetime.items()})
         reward = _by("policy", {policy: m.reward for policy, m in lifetime.items()})
         recent_rounds = _by("policy", {policy: m.rounds for policy, m in recent.items()})

@@ -11,7 +11,7 @@ from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
 
-from evenhand.bandits.measures import PERCENTILES
+from evenhand.bandits.metrics.measures import PERCENTILES
 from evenhand.dashboards.colours import colours
 
 _CAPTION = (

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import rel_entr
 
-from evenhand.bandits.layout import Floats, Ints
+from evenhand.bandits.numeric.layout import Floats, Ints
 from evenhand.replay.datasets import Dataset
 from evenhand.replay.experiment import Experiment
 

@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evenhand.bandits.batches import Seat
-from evenhand.bandits.catalogue import Catalogue, offering
-from evenhand.bandits.features import CELL, FeatureRules, flatten
-from evenhand.bandits.kernels import specialise
-from evenhand.bandits.layout import Floats, Ints, Records
-from evenhand.bandits.learner import Learner
-from evenhand.bandits.measures import Unserved, measure
-from evenhand.bandits.part import Part
-from evenhand.bandits.spec import parse_spec
-from evenhand.bandits.tallies import Tallies
+from evenhand.bandits.catalogue.catalogue import Catalogue, offering
+from evenhand.bandits.inputs.features import CELL, FeatureRules, flatten
+from evenhand.bandits.kernels.batches import Slot
+from evenhand.bandits.metrics.measures import UnservedRule, measure
+from evenhand.bandits.metrics.tallies import RoundTallies
+from evenhand.bandits.numeric.jit import specialise
+from evenhand.bandits.numeric.layout import Floats, Ints, Records
+from evenhand.bandits.policies.spec import parse_spec
+from evenhand.bandits.state.model_registry import ModelRegistry
+from evenhand.bandits.state.policy_partition import PolicyPartition
 from evenhand.replay.datasets.dataset import Dataset
 from evenhand.replay.environment import Environment, draw_rows, make_environment
 from evenhand.replay.experiment import Experiment, RunResult
@@ -42,32 +42,38 @@ def simulate(dataset: Dataset, policy: str, experiment: Experiment, seed: int = 
         dataset = dataset.keep_features(experiment.keep_features, seed)
     rounds, slots = experiment.rounds, experiment.slots
     delay = min(experiment.delay, rounds)
-    learner = Learner(Catalogue())
-    model = learner.add_model(parse_spec(policy))
+    registry = ModelRegistry(Catalogue())
+    model = registry.add_model(parse_spec(policy))
     change = offering({arm: dataset.arm_features.get(arm, {}) for arm in dataset.arms})
     change.columns = list(dataset.columns)
-    learner.check_room(change)
-    learner.apply([change])
-    learner.grow_and_prepare(model, {}, slots=slots)
-    part = Part(model, 0, seed)
+    registry.check_memory(change)
+    registry.apply([change])
+    registry.grow_and_prepare(model, {}, slots=slots)
+    policy_partition = PolicyPartition(model, 0, seed)
 
-    contexts = _encode(dataset, learner.catalogue)
+    contexts = _encode(dataset, registry.catalogue)
     environment = make_environment(dataset, seed, experiment.drift, experiment.flip)
-    picks = np.zeros((delay + 1, slots), part.seats()[0].no_picks.dtype)
+    picks = np.zeros((delay + 1, slots), policy_partition.bound_slots()[0].no_picks.dtype)
     ring = _DelayedRounds(np.zeros(delay + 1, np.int64), picks, np.zeros(slots))
     times = np.unique(np.linspace(0, rounds, CURVE_POINTS + 1).astype(np.int64))[1:]
     earned = np.zeros((len(times), 2))
     start, blocks = 0, draw_rows(dataset, seed, experiment.in_order)
     while start < rounds + delay:
         rows = next(blocks)[: rounds + delay - start]
-        part.reserve(len(dataset.users), len(rows))
-        table = (tuple(part.seats()), part.tallies, environment, contexts, ring)
+        policy_partition.reserve(len(dataset.users), len(rows))
+        table = (
+            tuple(policy_partition.bound_slots()),
+            policy_partition.tallies,
+            environment,
+            contexts,
+            ring,
+        )
         run = specialise(_run_rounds, *table, model.rebuild_flags, rows, start, times, earned)
         while len(rows):
             played = run(*table, model.rebuild_flags, rows, start, times, earned)
             model.rebuild_flagged()
             rows, start = rows[played:], start + played
-    measures = measure([part.counts(Unserved())], learner.catalogue.offered())
+    measures = measure([policy_partition.counts(UnservedRule())], registry.catalogue.offered())
     return RunResult(measures, times, *np.cumsum(earned, axis=0).T)
 
 
@@ -88,8 +94,8 @@ def _encode(dataset: Dataset, catalogue: Catalogue) -> _PackedContexts:
 
 
 def _run_rounds(
-    seats: tuple[Seat, ...],
-    tallies: Tallies,
+    bound_slots: tuple[Slot, ...],
+    tallies: RoundTallies,
     environment: Environment,
     contexts: _PackedContexts,
     ring: _DelayedRounds,
@@ -100,14 +106,14 @@ def _run_rounds(
     earned: Floats,
 ) -> int:
     """Play the rows until they end or an arm needs a rebuild, and return how many were played."""
-    offered, rewards, size, point = seats[0].offered, ring.rewards, len(ring.rows), 0
+    offered, rewards, size, point = bound_slots[0].offered, ring.rewards, len(ring.rows), 0
     for now in range(start, start + len(rows)):
         if now < times[-1]:
             row = ring.rows[now % size] = rows[now - start]
             x = contexts.cells[contexts.starts[row] : contexts.starts[row + 1]]
             picks = ring.picks[now % size]
-            for seat in seats:
-                seat.player.choose(x, contexts.users[row], offered, len(offered), picks)
+            for slot in bound_slots:
+                slot.selector.choose(x, contexts.users[row], offered, len(offered), picks)
         due = now - (size - 1)
         if due < 0:
             continue
@@ -116,8 +122,8 @@ def _run_rounds(
         for position in range(len(picks)):
             rewards[position] = environment.draw_reward(due, row, picks[position].arm)
             best = max(best, rewards[position])
-        for seat in seats:
-            seat.player.settle(x, contexts.users[row], picks, rewards)
+        for slot in bound_slots:
+            slot.selector.settle(x, contexts.users[row], picks, rewards)
         tallies.tally(x, contexts.users[row], picks, rewards, 0)
         while due >= times[point]:
             point += 1

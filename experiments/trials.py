@@ -11,7 +11,7 @@ from threading import Thread
 from typing import Any, NamedTuple
 
 from evenhand.bandits.errors import Failure
-from evenhand.bandits.spec import parse_specs
+from evenhand.bandits.policies.spec import parse_specs
 from evenhand.experiments.simulation import simulate
 from evenhand.replay.datasets import Dataset
 from evenhand.replay.experiment import Experiment, RunResult

@@ -8,30 +8,30 @@ from typing import Any
 
 import msgspec
 
-from evenhand.bandits.catalogue import Change, offering
+from evenhand.bandits.catalogue.catalogue import CatalogueChange, offering
 from evenhand.bandits.errors import unknown
-from evenhand.streams.announce import announce
-from evenhand.streams.cluster import admin_client, plain_errors
-from evenhand.streams.overview import Overview
+from evenhand.streams.kafka.connections import admin_client, plain_errors
+from evenhand.streams.kafka.topics import ensure_topics, members_of
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import ensure_topics, members_of
+from evenhand.streams.state.catalogue_writer import publish_change
+from evenhand.streams.state.share_reader import ShareReader
 
 
-class Arm(msgspec.Struct):
+class ArmStatus(msgspec.Struct):
     id: str
     offered: bool
     plays: int  # in settled rounds, under all policies
     features: dict[str, float]
 
 
-def list_arms(settings: Settings) -> list[Arm]:
-    with _overview(settings) as overview:
+def list_arms(settings: Settings) -> list[ArmStatus]:
+    with _share_reader(settings) as share_reader:
         plays: Counter[str] = Counter()
-        for standing in overview.standings().values():
-            plays.update(standing.lifetime.arm_plays)
-        catalogue = overview.catalogue
+        for measured in share_reader.policy_measures().values():
+            plays.update(measured.lifetime.arm_plays)
+        catalogue = share_reader.catalogue
         return [
-            Arm(arm, is_offered, plays[arm], catalogue.traits.get(arm, {}))
+            ArmStatus(arm, is_offered, plays[arm], catalogue.arm_features.get(arm, {}))
             for arm, is_offered in catalogue.offered().items()
         ]
 
@@ -41,34 +41,34 @@ def add_arms(
 ) -> int:
     """Offer new or retired arms, each with `features`. Return how many are now offered."""
     change = offering(dict.fromkeys(arms, features))
-    with _overview(settings) as overview:
-        return _apply(settings, overview, change)
+    with _share_reader(settings) as share_reader:
+        return _apply(settings, share_reader, change)
 
 
 def retire_arms(settings: Settings, arms: Sequence[str]) -> int:
     """Stop offering arms, and keep what was learned of them. Return how many are still offered."""
-    with _overview(settings) as overview:
+    with _share_reader(settings) as share_reader:
         for arm in arms:
-            if arm not in overview.catalogue.index:
-                raise unknown("arm", arm, overview.catalogue.arms)
-        return _apply(settings, overview, Change(retire=list(arms)))
+            if arm not in share_reader.catalogue.index:
+                raise unknown("arm", arm, share_reader.catalogue.arms)
+        return _apply(settings, share_reader, CatalogueChange(retire=list(arms)))
 
 
 @contextmanager
-def _overview(settings: Settings) -> Iterator[Overview]:
+def _share_reader(settings: Settings) -> Iterator[ShareReader]:
     partitions = ensure_topics(settings, create=False)
-    with plain_errors(settings), Overview(settings, partitions) as overview:
-        yield overview
+    with plain_errors(settings), ShareReader(settings, partitions) as share_reader:
+        yield share_reader
 
 
-def _apply(settings: Settings, overview: Overview, change: Change) -> int:
+def _apply(settings: Settings, share_reader: ShareReader, change: CatalogueChange) -> int:
     """Wait for the workers that are running, so that the caller's next context meets the change."""
-    end = announce(settings, overview, change)
+    end = publish_change(settings, share_reader, change)
     with admin_client(settings) as admin:
         is_served = bool(members_of(admin, settings.name, "worker"))
     deadline = time.monotonic() + max(settings.patience, 5 * settings.snapshot_interval)
     while is_served and time.monotonic() < deadline:
-        overview.update(0.1)
-        if min((progress.catalogue for progress in overview.progress()), default=0) >= end:
+        share_reader.update(0.1)
+        if min((progress.catalogue for progress in share_reader.progress()), default=0) >= end:
             break
-    return sum(overview.catalogue.offered().values())
+    return sum(share_reader.catalogue.offered().values())

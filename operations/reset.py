@@ -7,9 +7,9 @@ from kafka import KafkaAdminClient
 from kafka.errors import UnknownTopicOrPartitionError
 
 from evenhand.bandits.errors import Failure, InvalidInput
-from evenhand.streams.cluster import admin_client
+from evenhand.streams.kafka.connections import admin_client
+from evenhand.streams.kafka.topics import Topics, group_of, members_of
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import Topics, group_of, members_of
 
 _ROLES = ("worker", "oracle")  # those that join a group
 _DELETION_SECONDS = 30

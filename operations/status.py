@@ -8,14 +8,14 @@ import msgspec
 import numpy as np
 
 from evenhand.bandits.errors import StateMismatch
-from evenhand.operations.archive import Archive, open_archive
-from evenhand.operations.comparison import Comparison, Sample, compare
-from evenhand.streams.cluster import admin_client
-from evenhand.streams.manifest import Manifest, feature_rules_of
-from evenhand.streams.overview import Overview
+from evenhand.operations.ab_comparison import PolicyComparison, RewardSample, compare
+from evenhand.operations.topic_reader import TopicReader, open_topics
+from evenhand.streams.kafka.connections import admin_client
+from evenhand.streams.kafka.topics import members_of
 from evenhand.streams.settings import Settings
-from evenhand.streams.snapshots import PRIVATE
-from evenhand.streams.topics import members_of
+from evenhand.streams.state.manifest import Manifest, feature_rules_of
+from evenhand.streams.state.share_reader import ShareReader
+from evenhand.streams.state.snapshots import PRIVATE
 
 _RECENT_REJECTIONS = 5
 
@@ -48,59 +48,62 @@ class Status(msgspec.Struct, omit_defaults=True):
     rejected: int  # that the topic still holds
     rejections: list[RecentRejection]
     policies: dict[str, dict[str, Any]]
-    comparisons: list[Comparison]
+    comparisons: list[PolicyComparison]
     warnings: list[str]
     unserved: dict[str, Any] | None = None  # a LeftOut for each policy
 
 
 def status(settings: Settings, with_unserved: bool = False) -> Status:
-    with open_archive(settings) as archive, Overview(settings, archive.partitions) as overview:
+    with (
+        open_topics(settings) as topic_reader,
+        ShareReader(settings, topic_reader.partitions) as share_reader,
+    ):
         with admin_client(settings) as admin:
             workers = sorted(members_of(admin, settings.name, "worker"))
-        manifests = overview.shares.latest()
+        manifests = share_reader.shares.latest()
         outcomes: Counter[str] = Counter()
         for manifest in manifests.values():
             outcomes.update(manifest.stats.outcomes)
         serving = [label for each in manifests.values() for label in each.config.serving]
         policies = {
-            label: standing.lifetime.summary()
-            | {"serving": label in serving, "recent": standing.recent.summary()}
-            for label, standing in overview.standings().items()
+            label: measured.lifetime.summary()
+            | {"serving": label in serving, "recent": measured.recent.summary()}
+            for label, measured in share_reader.policy_measures().items()
         }
-        partitions = _partitions(archive, manifests, workers)
-        held = sum(map(len, archive.spans("rejected")))
+        partitions = _partitions(topic_reader, manifests, workers)
+        held = sum(map(len, topic_reader.spans("rejected")))
         found = Status(
             settings.name,
             workers,
             partitions,
             dict(outcomes),
             held,
-            _rejections(archive),
+            _rejections(topic_reader),
             policies,
             comparisons=[],
             warnings=[] if workers else ["no worker is serving this name"],
         )
         if with_unserved or len(policies) > 1:
             try:
-                users, samples = _read_users(archive, list(policies))
+                users, samples = _read_users(topic_reader, list(policies))
             except StateMismatch as error:
                 found.warnings.append(str(error))
                 return found
             labels = list(samples)
             found.comparisons = [compare(label, labels[0], samples) for label in labels[1:]]
             if with_unserved:
-                from evenhand.operations.unserved import left_out  # slow to import
+                from evenhand.operations.unserved import unserved_report  # slow to import
 
                 rules = feature_rules_of(manifests.values(), settings.features)
-                found.unserved = left_out(archive, users, samples, rules)
+                found.unserved = unserved_report(topic_reader, users, samples, rules)
     return found
 
 
 def _partitions(
-    archive: Archive, manifests: dict[int, Manifest], workers: list[str]
+    topic_reader: TopicReader, manifests: dict[int, Manifest], workers: list[str]
 ) -> list[PartitionStatus]:
     partitions, now = [], time.time()
-    spans = zip(archive.spans("contexts"), archive.spans("rewards"), strict=True)
+    spans = zip(topic_reader.spans("contexts"), topic_reader.spans("rewards"), strict=True)
     for number, (contexts, rewards) in enumerate(spans):
         manifest = manifests.get(number)
         known = manifest or Manifest()
@@ -118,28 +121,30 @@ def _partitions(
     return partitions
 
 
-def _rejections(archive: Archive) -> list[RecentRejection]:
+def _rejections(topic_reader: TopicReader) -> list[RecentRejection]:
     recent = [
         RecentRejection(when, each.topic, each.partition, each.offset, each.field, each.reason)
-        for number, span in enumerate(archive.spans("rejected"))
-        for when, each in archive.rejections(number, span.stop - _RECENT_REJECTIONS, span.stop)
+        for number, span in enumerate(topic_reader.spans("rejected"))
+        for when, each in topic_reader.rejections(number, span.stop - _RECENT_REJECTIONS, span.stop)
     ]
     return sorted(recent, key=lambda rejection: rejection.time)[-_RECENT_REJECTIONS:]
 
 
-def _read_users(archive: Archive, labels: list[str]) -> tuple[list[str | None], dict[str, Sample]]:
+def _read_users(
+    topic_reader: TopicReader, labels: list[str]
+) -> tuple[list[str | None], dict[str, RewardSample]]:
     """Return every user, and their tallies under each policy, which only the stored state has."""
-    from evenhand.operations.stored import Stored  # slow to import, so only when needed
+    from evenhand.operations.stored_state import StoredState  # slow to import, so only when needed
 
     users: list[str | None] = []
     tallies: dict[str, list[Any]] = {label: [] for label in labels}
     totals = {label: np.zeros(2) for label in labels}
-    for number in range(archive.partitions):
-        stored = Stored(archive.snapshot(number, [PRIVATE]))
+    for number in range(topic_reader.partitions):
+        stored = StoredState(topic_reader.snapshot(number, [PRIVATE]))
         users += stored.users
         for label in labels:
             tallies[label].append(stored.user_tallies(label))
             totals[label] += stored.tallies(label, "columns")[0]
     return users, {
-        label: Sample(np.vstack(tallies[label]), *totals[label].tolist()) for label in labels
+        label: RewardSample(np.vstack(tallies[label]), *totals[label].tolist()) for label in labels
     }

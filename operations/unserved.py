@@ -8,11 +8,11 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.features import FeatureRules, flatten
-from evenhand.bandits.layout import Ints
-from evenhand.bandits.measures import Unserved
-from evenhand.operations.archive import Archive
-from evenhand.operations.comparison import Sample
+from evenhand.bandits.inputs.features import FeatureRules, flatten
+from evenhand.bandits.metrics.measures import UnservedRule
+from evenhand.bandits.numeric.layout import Ints
+from evenhand.operations.ab_comparison import RewardSample
+from evenhand.operations.topic_reader import TopicReader
 from evenhand.streams.events import decode_decision
 
 _LISTED = 10
@@ -28,7 +28,7 @@ class UserRecord(msgspec.Struct):
     reward: float
 
 
-class Trait(msgspec.Struct):
+class FeatureShare(msgspec.Struct):
     """The share of the unserved who have a feature, and the share of the other judged users."""
 
     feature: str
@@ -36,25 +36,25 @@ class Trait(msgspec.Struct):
     others: float
 
 
-class LeftOut(msgspec.Struct):
+class UnservedReport(msgspec.Struct):
     judged_users: int
     unserved_users: int
     worst: list[UserRecord]
-    features: list[Trait]
+    features: list[FeatureShare]
 
 
-def left_out(
-    archive: Archive,
+def unserved_report(
+    topic_reader: TopicReader,
     users: Sequence[str | None],
-    samples: Mapping[str, Sample],
+    samples: Mapping[str, RewardSample],
     rules: FeatureRules,
-) -> dict[str, LeftOut]:
+) -> dict[str, UnservedReport]:
     """Describe the unserved of each policy. The samples' rows are those of `users`."""
-    settings = archive.settings
-    rule = Unserved(settings.unserved_rewards, settings.unserved_fraction)
+    settings = topic_reader.settings
+    rule = UnservedRule(settings.unserved_rewards, settings.unserved_fraction)
     verdicts = {label: _judge(sample, rule) for label, sample in samples.items()}
     wanted = {str(users[row]) for judged, bad in verdicts.values() if bad for row in judged}
-    features = _last_features(archive, wanted, rules)
+    features = _last_features(topic_reader, wanted, rules)
 
     def described(rows: Sequence[int]) -> list[Flat]:
         return [features[user] for row in rows if (user := users[row]) in features]
@@ -66,12 +66,12 @@ def left_out(
             UserRecord(str(users[row]), int(tallies[row, 0]), float(tallies[row, 1]))
             for row in judged[:_LISTED]
         ]
-        traits = over_represented(described(judged[:count]), described(judged[count:]))
-        report[label] = LeftOut(len(judged), count, worst, traits)
+        shares = over_represented(described(judged[:count]), described(judged[count:]))
+        report[label] = UnservedReport(len(judged), count, worst, shares)
     return report
 
 
-def over_represented(unserved: Sequence[Flat], others: Sequence[Flat]) -> list[Trait]:
+def over_represented(unserved: Sequence[Flat], others: Sequence[Flat]) -> list[FeatureShare]:
     """Return the features that more of the unserved have than chance explains, surest first.
 
     This is Fisher's exact test, one-sided, with Bonferroni's correction for the features tried.
@@ -85,7 +85,9 @@ def over_represented(unserved: Sequence[Flat], others: Sequence[Flat]) -> list[T
     chances = hypergeom.logsf(among - 1, everyone, in_all, len(unserved))
     names = list(holders)
     return [
-        Trait(names[i], int(among[i]) / len(unserved), int(in_all[i] - among[i]) / len(others))
+        FeatureShare(
+            names[i], int(among[i]) / len(unserved), int(in_all[i] - among[i]) / len(others)
+        )
         for i in np.argsort(chances, kind="stable")[:_LISTED]
         if chances[i] < np.log(_FALSE_ALARMS / len(names))
     ]
@@ -113,7 +115,7 @@ def _holders(users: Sequence[Flat]) -> dict[str, Ints]:
     return holders
 
 
-def _judge(sample: Sample, rule: Unserved) -> tuple[list[int], int]:
+def _judge(sample: RewardSample, rule: UnservedRule) -> tuple[list[int], int]:
     """Return the judged users' rows, worst served first, and how many of them are unserved."""
     if not sample.reward:
         return [], 0
@@ -125,12 +127,12 @@ def _judge(sample: Sample, rule: Unserved) -> tuple[list[int], int]:
 
 
 def _last_features(
-    archive: Archive, users: Collection[str], rules: FeatureRules
+    topic_reader: TopicReader, users: Collection[str], rules: FeatureRules
 ) -> dict[str, Flat]:
     keys = {user.encode() for user in users}
     features: dict[str, Flat] = {}
-    for number in range(archive.partitions) if keys else ():
-        last = {r.key: r.value for r in archive.records("decisions", number) if r.key in keys}
+    for number in range(topic_reader.partitions) if keys else ():
+        last = {r.key: r.value for r in topic_reader.records("decisions", number) if r.key in keys}
         for value in last.values():
             try:
                 decision = decode_decision(value or b"")

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evenhand.bandits.draws import scramble, to_unit
-from evenhand.bandits.kernels import compiled, specialise
-from evenhand.bandits.layout import Floats, Ints
+from evenhand.bandits.numeric.draws import scramble, to_unit
+from evenhand.bandits.numeric.jit import compiled, specialise
+from evenhand.bandits.numeric.layout import Floats, Ints
 from evenhand.replay.datasets.dataset import Dataset
 
 _ROWS_AT_ONCE = 1 << 16

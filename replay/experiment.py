@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from evenhand.bandits.layout import Floats, Ints
-from evenhand.bandits.measures import Measures
+from evenhand.bandits.metrics.measures import Measures
+from evenhand.bandits.numeric.layout import Floats, Ints
 
 
 @dataclass(frozen=True)

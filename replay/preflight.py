@@ -3,15 +3,15 @@
 import time
 from collections.abc import Callable, Sequence
 
-from evenhand.bandits.catalogue import MAX_SLOTS, offering
+from evenhand.bandits.catalogue.catalogue import MAX_SLOTS, offering
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.replay.datasets.dataset import Dataset
-from evenhand.streams import cluster
-from evenhand.streams.announce import announce, claim_dataset
-from evenhand.streams.manifest import WorkerConfig
-from evenhand.streams.overview import Overview
+from evenhand.streams.kafka import connections
+from evenhand.streams.kafka.topics import members_of
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import members_of
+from evenhand.streams.state.catalogue_writer import claim_dataset, publish_change
+from evenhand.streams.state.manifest import WorkerConfig
+from evenhand.streams.state.share_reader import ShareReader
 
 _RESTORE_SECONDS = 60  # once workers have joined, for them to restore their partitions
 
@@ -23,29 +23,29 @@ def check_slots(dataset: Dataset, slots: int) -> None:
 
 def prepare(
     settings: Settings,
-    overview: Overview,
+    share_reader: ShareReader,
     dataset: Dataset,
     policies: Sequence[str],
     tick: Callable[[], None],
 ) -> list[str]:
-    """Announce the dataset, and return the labels to send to: by default, all that are served."""
-    if overview.catalogue.dataset:
-        claim_dataset(settings, overview, dataset.name, dataset.fingerprint)
-    labels = wait_for_roles(settings, overview, policies, tick)
-    claim_dataset(settings, overview, dataset.name, dataset.fingerprint)
+    """Publish the dataset, and return the labels to send to: by default, all that are served."""
+    if share_reader.catalogue.dataset:
+        claim_dataset(settings, share_reader, dataset.name, dataset.fingerprint)
+    labels = wait_for_roles(settings, share_reader, policies, tick)
+    claim_dataset(settings, share_reader, dataset.name, dataset.fingerprint)
     change = offering({arm: dataset.arm_features.get(arm, {}) for arm in dataset.arms})
     # As `arms`, so that one which was retired stays so.
     change.arms, change.offer, change.columns = change.offer, [], list(dataset.columns)
-    end = announce(settings, overview, change)
-    while any(progress.catalogue < end for progress in overview.progress()):
-        overview.update(0.1)
+    end = publish_change(settings, share_reader, change)
+    while any(progress.catalogue < end for progress in share_reader.progress()):
+        share_reader.update(0.1)
         tick()
     return labels
 
 
 def wait_for_roles(
     settings: Settings,
-    overview: Overview,
+    share_reader: ShareReader,
     policies: Sequence[str],
     tick: Callable[[], None] = lambda: None,
     roles: Sequence[str] = ("worker", "oracle"),
@@ -53,12 +53,12 @@ def wait_for_roles(
     """Return the labels of these policies, or by default of all, once the roles serve them."""
     wanted = [_label(text) for text in policies]
     deadline = time.monotonic() + settings.patience
-    with cluster.admin_client(settings) as admin:
+    with connections.admin_client(settings) as admin:
         while True:
-            overview.update(0.2)
+            share_reader.update(0.2)
             tick()
             members = {role: members_of(admin, settings.name, role) for role in roles}
-            configs, now = [m.config for m in overview.shares.complete()], time.monotonic()
+            configs, now = [m.config for m in share_reader.shares.complete()], time.monotonic()
             is_restored = configs and all(each.owner in members["worker"] for each in configs)
             served = _served(configs) if is_restored else []
             lacking = [label for label in wanted if label not in served]

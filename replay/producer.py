@@ -15,11 +15,11 @@ from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.replay.datasets.dataset import Dataset
 from evenhand.replay.environment import draw_rows
 from evenhand.replay.experiment import Experiment
-from evenhand.streams import cluster
 from evenhand.streams.events import Rejection, encode, partition_of
-from evenhand.streams.overview import Overview
+from evenhand.streams.kafka import connections
+from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import Topics
+from evenhand.streams.state.share_reader import ShareReader
 
 ENDLESS = 2**62
 _TICK_SECONDS = 0.25
@@ -48,12 +48,16 @@ class ReplayProducer:
     """In flight is what was sent and not yet rewarded, rejected or past the workers' wait."""
 
     def __init__(
-        self, settings: Settings, overview: Overview, dataset: Dataset, traffic: TrafficConfig
+        self,
+        settings: Settings,
+        share_reader: ShareReader,
+        dataset: Dataset,
+        traffic: TrafficConfig,
     ):
         self.sent = self.rejected = 0
         self.first_rejection = ""
         self.started = self.last_answer = time.monotonic()
-        self._settings, self._overview = settings, overview
+        self._settings, self._share_reader = settings, share_reader
         self._dataset, self._traffic = dataset, traffic
         self._topics = Topics.of(settings.name)
         self._in_flight: dict[str, float] = {}  # when each id was sent, oldest first
@@ -68,9 +72,9 @@ class ReplayProducer:
         settings, traffic = self._settings, self._traffic
         total, contexts = traffic.experiment.rounds * len(traffic.labels), self._contexts()
         with (
-            cluster.plain_errors(settings),
-            closing(cluster.consumer(settings, fetch_max_wait_ms=20)) as consumer,
-            closing(cluster.producer(settings, batch_size=128 << 10, linger_ms=1)) as producer,
+            connections.plain_errors(settings),
+            closing(connections.consumer(settings, fetch_max_wait_ms=20)) as consumer,
+            closing(connections.producer(settings, batch_size=128 << 10, linger_ms=1)) as producer,
         ):
             self._listen_from_now(consumer)
             self.started = time.monotonic()
@@ -104,7 +108,11 @@ class ReplayProducer:
                 encode(dataset.context(row)),
                 slots,
             )
-            return user.encode(), partition_of(user.encode(), len(self._overview.shares)), fields
+            return (
+                user.encode(),
+                partition_of(user.encode(), len(self._share_reader.shares)),
+                fields,
+            )
 
         blocks = draw_rows(dataset, traffic.seed, traffic.experiment.in_order)
         for round_, row in enumerate(chain.from_iterable(block.tolist() for block in blocks)):
@@ -115,8 +123,8 @@ class ReplayProducer:
                 yield id, key, partition, event % (id.encode(), fields, policy, round_, row)
 
     def _listen_from_now(self, consumer: KafkaConsumer) -> None:
-        spans = cluster.bounds(consumer, self._topics.rewards)
-        spans |= cluster.bounds(consumer, self._topics.rejected)
+        spans = connections.bounds(consumer, self._topics.rewards)
+        spans |= connections.bounds(consumer, self._topics.rejected)
         consumer.assign(list(spans))
         for place, span in spans.items():
             consumer.seek(place, span.stop)
@@ -147,9 +155,9 @@ class ReplayProducer:
         if now - self._ticked_at < _TICK_SECONDS:
             return
         self._ticked_at = now
-        self._overview.update()
+        self._share_reader.update()
         # While the workers are away nothing expires, and sending more would only pile up.
-        if self._overview.is_live():
+        if self._share_reader.is_live():
             sent_by = now - self._wait_ms() / 1000
             while self._in_flight and next(iter(self._in_flight.values())) < sent_by:
                 del self._in_flight[next(iter(self._in_flight))]
@@ -157,20 +165,24 @@ class ReplayProducer:
         tick()
 
     def _wait_ms(self) -> int:
-        return max(each.config.terms[-1][1].wait for each in self._overview.shares.complete())
+        return max(
+            each.config.join_configs[-1][1].wait for each in self._share_reader.shares.complete()
+        )
 
     def _wait_for_shares(self, reader: KafkaConsumer, tick: Callable[[], None]) -> None:
-        ends = [span.stop for span in cluster.bounds(reader, self._topics.contexts).values()]
-        overview, deadline = self._overview, None
+        ends = [span.stop for span in connections.bounds(reader, self._topics.contexts).values()]
+        share_reader, deadline = self._share_reader, None
         while True:
-            overview.update(0.05)
+            share_reader.update(0.05)
             self._tick(tick)
-            manifests, progress = overview.shares.complete(), overview.progress()
+            manifests, progress = share_reader.shares.complete(), share_reader.progress()
             if any(each.contexts < end for each, end in zip(progress, ends, strict=True)):
                 continue
             # Other traffic under the same name may never let the counts come to rest.
             latest = max(manifest.time for manifest in manifests)
             deadline = deadline or latest + self._wait_ms() + 10_000
-            is_at_rest = overview.is_exact() and not any(m.stats.open_decisions for m in manifests)
+            is_at_rest = share_reader.is_exact() and not any(
+                m.stats.open_decisions for m in manifests
+            )
             if is_at_rest or all(each.horizon > deadline for each in progress):
                 return

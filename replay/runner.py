@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from evenhand.bandits.measures import Measures
+from evenhand.bandits.metrics.measures import Measures
 from evenhand.replay.datasets.dataset import Dataset
 from evenhand.replay.experiment import RunResult
 from evenhand.replay.preflight import prepare
 from evenhand.replay.producer import ReplayProducer, TrafficConfig
-from evenhand.streams.cluster import plain_errors
-from evenhand.streams.overview import Overview
+from evenhand.streams.kafka.connections import plain_errors
+from evenhand.streams.kafka.topics import wait_for_topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import wait_for_topics
+from evenhand.streams.state.share_reader import ShareReader
 
 _LOOK_SECONDS = 0.5
 _MOST_POINTS = 2000
@@ -30,9 +30,11 @@ class ReplayResult:
     rate: float = 0.0
     curves: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
 
-    def update(self, overview: Overview, labels: Sequence[str], rate: float) -> None:
-        standings = overview.standings()
-        self.measures = {label: standings[label].lifetime for label in labels if label in standings}
+    def update(self, share_reader: ShareReader, labels: Sequence[str], rate: float) -> None:
+        policy_measures = share_reader.policy_measures()
+        self.measures = {
+            label: policy_measures[label].lifetime for label in labels if label in policy_measures
+        }
         self.rate = rate
         for label, measures in self.measures.items():
             if len(curve := self.curves[label]) == _MOST_POINTS:
@@ -64,21 +66,21 @@ def run_replay(
     if traffic.experiment.keep_features is not None:
         dataset = dataset.keep_features(traffic.experiment.keep_features, traffic.seed)
     partitions = wait_for_topics(settings, check)
-    with plain_errors(settings), Overview(settings, partitions) as overview:
-        labels = prepare(settings, overview, dataset, traffic.labels, check)
-        replay = ReplayProducer(settings, overview, dataset, replace(traffic, labels=labels))
+    with plain_errors(settings), ShareReader(settings, partitions) as share_reader:
+        labels = prepare(settings, share_reader, dataset, traffic.labels, check)
+        replay = ReplayProducer(settings, share_reader, dataset, replace(traffic, labels=labels))
         looked_at = 0.0
 
         def tick() -> None:
             nonlocal looked_at
             check()
             if time.monotonic() - looked_at > _LOOK_SECONDS:
-                outcome.update(overview, labels, replay.rate())
+                outcome.update(share_reader, labels, replay.rate())
                 show()
                 looked_at = time.monotonic()
 
         replay.run(tick)
-        outcome.update(overview, labels, replay.rate())
+        outcome.update(share_reader, labels, replay.rate())
     if replay.rejected:
         problem = f"{replay.rejected:,} contexts were rejected, first for: {replay.first_rejection}"
         print(f"warning: {problem}", file=sys.stderr)

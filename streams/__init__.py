@@ -1,1 +1,1 @@
-"""The wire: events, topics, settings, the Faust app, the Kafka client, the embedded broker."""
+"""Kafka as evenhand uses it: events and settings, connections, stored state and the client."""

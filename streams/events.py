@@ -1,4 +1,4 @@
-"""The events on the wire, and their checks. `docs/events.md` describes them for users."""
+"""The events on the topics, and their checks. `docs/events.md` describes them for users."""
 
 import json
 import re
@@ -12,9 +12,9 @@ import msgspec
 from kafka.partitioner import murmur2
 from msgspec import Meta, Raw
 
-from evenhand.bandits.catalogue import MAX_ID_LENGTH, as_id
+from evenhand.bandits.catalogue.catalogue import MAX_ID_LENGTH, as_id
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.features import MAX_DEPTH
+from evenhand.bandits.inputs.features import MAX_DEPTH
 
 MAX_EVENT_BYTES = 256 * 1024
 NO_META = Raw()
@@ -52,7 +52,7 @@ class Context(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class DecisionEvent(msgspec.Struct, omit_defaults=True, gc=False):
-    """A choice. Only the first for each `offset` is effective; see `Effective`."""
+    """A choice. Only the first for each `offset` is effective; see `EffectiveDecisionFilter`."""
 
     id: str
     user: str | None
@@ -68,7 +68,7 @@ class DecisionEvent(msgspec.Struct, omit_defaults=True, gc=False):
     memo: bytes = b""  # the worker's own: what else it needs to learn from this choice
 
 
-class Effective:
+class EffectiveDecisionFilter:
     """Tells effective decisions from the second tries of a worker that was frozen.
 
     Give it one partition's decisions in order. Their contexts' offsets only ever rise.
@@ -135,7 +135,7 @@ decode_decision = msgspec.json.Decoder(DecisionEvent).decode
 
 
 def decode_context(value: bytes) -> Context:
-    """Check all but the features and the arms, which are the learner's to judge."""
+    """Check all but the features and the arms, which `ModelRegistry.prepare` checks."""
     context = _decode(_CONTEXT, value)
     if len(context.meta) > 2 * MAX_DEPTH and not _nests_within(bytes(context.meta), MAX_DEPTH):
         raise InvalidInput(f"meta is nested more than {MAX_DEPTH} deep", "meta")

@@ -12,7 +12,7 @@ SHED = "deadline"  # the field of the rejection that a worker logs for a context
 _CLOCK_SKEW_MS = 5000
 
 
-class Origin(NamedTuple):
+class EventOrigin(NamedTuple):
     """Where and when a forwarded event first reached Kafka, in the wrong partition."""
 
     partition: int
@@ -20,7 +20,7 @@ class Origin(NamedTuple):
     time: int
 
     @classmethod
-    def of(cls, record: Record) -> "Origin | None":
+    def of(cls, record: Record) -> "EventOrigin | None":
         header = dict(record.headers).get(ORIGIN) or b""
         found = re.fullmatch(rb"(\d{1,4}):(\d{1,18}):(\d{1,15})", header)
         origin = cls(*map(int, found.groups())) if found else None

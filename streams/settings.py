@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from evenhand.bandits.catalogue import as_id
+from evenhand.bandits.catalogue.catalogue import as_id
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.features import SURROGATE, FeatureRules
+from evenhand.bandits.inputs.features import SURROGATE, FeatureRules
 
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
 

@@ -4,7 +4,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
 
-from evenhand.streams.broker import Broker
+from evenhand.streams.kafka.broker import Broker
 from tests.support import free_port
 from tests.system import System
 
@@ -13,7 +13,7 @@ for variable in [name for name in os.environ if name.startswith("EVENHAND_")]:
     if variable not in ("EVENHAND_DATA", "EVENHAND_CACHE"):
         del os.environ[variable]
 
-LONGEST = {"faults", "guide", "package", "demo", "real_loop", "loop", "policies_contract"}
+LONGEST = {"faults", "guide", "package", "demo", "real_loop", "loop", "contract"}
 SERVER_FIXTURES = {"broker", "browser"}
 
 

@@ -10,9 +10,9 @@ from base64 import b64decode
 import pytest
 
 from evenhand import InvalidInput, Recommender, read_log
-from evenhand.streams.changes import decode_change, encode_change
 from evenhand.streams.events import partition_of
-from evenhand.streams.manifest import FORMAT
+from evenhand.streams.state.catalogue_records import decode_change, encode_change
+from evenhand.streams.state.manifest import FORMAT
 from tests.formats import reader
 from tests.formats.reader import SAMPLES
 from tests.formats.recommender_samples import LEARNED_LOG, missing_samples

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from evenhand.agents.gateway.middleware import Middleware, reply
 from evenhand.agents.gateway.service import Choice, Gateway
-from evenhand.bandits.catalogue import MAX_ID_LENGTH, as_id
+from evenhand.bandits.catalogue.catalogue import MAX_ID_LENGTH, as_id
 from evenhand.bandits.errors import InvalidInput
 from evenhand.streams.events import Context, Feedback, encode
 

@@ -10,8 +10,8 @@ from evenhand.agents.gateway.personalizer import personalizer_routes
 from evenhand.agents.gateway.service import Gateway
 from evenhand.agents.serving import probes, serve_until_stopped
 from evenhand.bandits.errors import Failure
+from evenhand.streams.kafka.topics import ensure_topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import ensure_topics
 
 _DRAIN_SECONDS = 5  # within the 10 that Docker gives a container to stop
 

@@ -15,15 +15,15 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict
 
-from evenhand.bandits.catalogue import MAX_ARMS, Catalogue, as_id
+from evenhand.bandits.catalogue.catalogue import MAX_ARMS, Catalogue, as_id
 from evenhand.bandits.errors import InvalidInput
-from evenhand.streams.changes import decode_change
 from evenhand.streams.client.cache import decision_key
 from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.client.errors import KafkaTimeout, Unavailable, UnknownId
 from evenhand.streams.client.service import DecisionService, NoDecision
 from evenhand.streams.events import NO_META, Context, Feedback, decode_context
 from evenhand.streams.settings import Settings
+from evenhand.streams.state.catalogue_records import decode_change
 
 _KAFKA_SECONDS = 1.5  # what a call may take beyond the wait for a decision
 _SILENCE_SECONDS = 5.0  # without catching up, after which the gateway is not ready

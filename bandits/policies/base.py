@@ -1,15 +1,15 @@
 """What a policy is.
 
-A `Policy` holds parameters. Its `blueprint` is a named tuple, marked `@policy_state`, with:
+A `Policy` holds parameters. Its `state_layout` is a named tuple, marked `@policy_state`, with:
 
-score(visit, index)
-    Write an index for each of `visit.arms`. May draw, and may leave a note in `visit.memo` that
+score(request, index)
+    Write an index for each of `request.arms`. May draw, and may leave a note in `request.memo` that
     comes back with the reward. Changes nothing else.
-weigh(visit, index, chances)
+weigh(request, index, chances)
     Turn indices into probabilities. By default the best arms share them equally.
-chosen(visit, arm)
+chosen(request, arm)
     Note a choice as it is made. By default, nothing.
-learn(lesson)
+learn(observation)
     Update the summed, derived and local arrays from one settled choice.
 
 Those are compiled (see `kernels.py`). Any node of the tree that holds derived arrays also has
@@ -18,8 +18,8 @@ same node with its summed arrays added over all partitions, and cut down to the 
 
 Two more methods serve `evenhand explain`, in plain Python. By default they have nothing to say.
 
-explain(visit, index)
-    Return an `ArmEstimate` for each of `visit.arms`, given what `score` has just written.
+explain(request, index)
+    Return an `ArmEstimate` for each of `request.arms`, given what `score` has just written.
 user_records(user)
     Return a user's plays and reward by arm, or None if the policy keeps no such thing.
 """
@@ -29,9 +29,9 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta
 
-from evenhand.bandits.draws import Draws
-from evenhand.bandits.kernels import compiled, helper
-from evenhand.bandits.layout import COLUMNS, USERS, Floats, Ints, Records, described
+from evenhand.bandits.numeric.draws import RandomDraws
+from evenhand.bandits.numeric.jit import compiled, helper
+from evenhand.bandits.numeric.layout import COLUMNS, USERS, Floats, Ints, Records, described
 
 Probability = Annotated[float, Meta(ge=0, le=1)]
 Positive = Annotated[float, Meta(ge=1e-6, le=1e9)]
@@ -89,7 +89,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     splits: ClassVar[bool] = True  # whether its statistics add up across partitions
     off_policy: ClassVar[bool] = True  # whether it can learn from other members of a portfolio
 
-    def blueprint(self, partitions: int) -> Any:
+    def state_layout(self, partitions: int) -> Any:
         raise NotImplementedError
 
     def structure(self) -> dict[str, Any]:
@@ -101,12 +101,12 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         return False
 
     def memo_words(self) -> int:
-        """Return how many integers `score` may leave in `visit.memo`."""
+        """Return how many integers `score` may leave in `request.memo`."""
         return 0
 
     def dependence(self) -> int:
         """Say what its choices depend on. By default, on whatever its arrays are indexed by."""
-        axes = {axis for array in described(self.blueprint(1)).values() for axis in array.axes}
+        axes = {axis for array in described(self.state_layout(1)).values() for axis in array.axes}
         return ON_USER if USERS in axes else ON_CONTEXT if COLUMNS in axes else ON_ARMS
 
     def audited_sums(self) -> MeanSums | RegressionSums | None:
@@ -118,18 +118,18 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         return {}
 
 
-class Visit(NamedTuple):
+class Request(NamedTuple):
     """A request for one choice."""
 
     x: Records  # cells; the first is the intercept
     user: int  # a row of the USERS axis, or NO_USER
     arms: Ints  # those eligible now
     offered: int  # the number of arms in the catalogue that are not retired
-    draws: Draws
+    draws: RandomDraws
     memo: Ints  # zeros at first
 
 
-class Lesson(NamedTuple):
+class Observation(NamedTuple):
     """One choice, and what it earned."""
 
     x: Records
@@ -137,7 +137,7 @@ class Lesson(NamedTuple):
     arm: int
     reward: float  # in [0, 1]
     chance: float  # the probability of this arm when it was chosen; NaN if a log lacks it
-    draws: Draws
+    draws: RandomDraws
     memo: Ints  # all zeros for a choice that comes from a log
 
 
@@ -162,16 +162,16 @@ def policy_state(state: _State) -> _State:
     return compiled(state)
 
 
-def weigh(self: Any, visit: Visit, index: Floats, chances: Floats) -> None:
+def weigh(self: Any, request: Request, index: Floats, chances: Floats) -> None:
     share_among_best(index, chances, 0.0)
 
 
-def chosen(self: Any, visit: Visit, arm: int) -> None:
+def chosen(self: Any, request: Request, arm: int) -> None:
     pass
 
 
-def explain(self: Any, visit: Visit, index: Floats) -> list[ArmEstimate]:
-    return [ArmEstimate()] * len(visit.arms)
+def explain(self: Any, request: Request, index: Floats) -> list[ArmEstimate]:
+    return [ArmEstimate()] * len(request.arms)
 
 
 def user_records(self: Any, user: int) -> UserRecords | None:

@@ -3,19 +3,19 @@
 import math
 from typing import NamedTuple
 
-from evenhand.bandits.layout import Floats
+from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import (
     ArmEstimate,
-    Lesson,
     MeanSums,
+    Observation,
     Policy,
     Positive,
     Probability,
-    Visit,
+    Request,
     policy_state,
     share_among_best,
 )
-from evenhand.bandits.policies.pooled import MEAN_SUMS, Means, means
+from evenhand.bandits.policies.components.pooled import MEAN_SUMS, ArmMeans, means
 
 _EPSILON = 0.1
 
@@ -44,7 +44,7 @@ class EpsilonGreedy(Policy, frozen=True, kw_only=True):
         if self.epsilon is not None and self.c is not None:
             raise ValueError("give epsilon for a constant rate or c for a decreasing one, not both")
 
-    def blueprint(self, partitions: int) -> "EpsilonGreedyState":
+    def state_layout(self, partitions: int) -> "EpsilonGreedyState":
         epsilon = _EPSILON if self.epsilon is None else self.epsilon
         return EpsilonGreedyState(epsilon, self.c or 0.0, means())
 
@@ -56,19 +56,19 @@ class EpsilonGreedy(Policy, frozen=True, kw_only=True):
 class EpsilonGreedyState(NamedTuple):
     epsilon: float
     c: float  # 0 for a constant ε
-    means: Means
+    means: ArmMeans
 
-    def score(self, visit: Visit, index: Floats) -> None:
-        for i, arm in enumerate(visit.arms):
+    def score(self, request: Request, index: Floats) -> None:
+        for i, arm in enumerate(request.arms):
             plays = self.means.plays.total[arm]
             index[i] = self.means.rewards.total[arm] / plays if plays else math.inf
 
-    def weigh(self, visit: Visit, index: Floats, chances: Floats) -> None:
-        decreasing = min(1.0, self.c * visit.offered / (self.means.rounds.total[0] + 1))
+    def weigh(self, request: Request, index: Floats, chances: Floats) -> None:
+        decreasing = min(1.0, self.c * request.offered / (self.means.rounds.total[0] + 1))
         share_among_best(index, chances, decreasing if self.c else self.epsilon)
 
-    def learn(self, lesson: Lesson) -> None:
-        self.means.observe(lesson.arm, lesson.reward, 1.0)
+    def learn(self, observation: Observation) -> None:
+        self.means.observe(observation.arm, observation.reward, 1.0)
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        return self.means.estimates(visit)
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        return self.means.estimates(request)

@@ -5,9 +5,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from evenhand.bandits.layout import ARMS, Floats, Ints, local
-from evenhand.bandits.policies.base import Lesson, Policy, Visit, policy_state
-from evenhand.bandits.policies.pooled import Pooled, pooled
+from evenhand.bandits.numeric.layout import ARMS, Floats, Ints, local
+from evenhand.bandits.policies.base import Observation, Policy, Request, policy_state
+from evenhand.bandits.policies.components.pooled import PooledSum, pooled
 
 _LEAST_CHANCE = 1e-12  # a log can claim any propensity, and the losses must stay finite
 
@@ -29,7 +29,7 @@ class Exp3(Policy, frozen=True, kw_only=True):
 
     off_policy: ClassVar[bool] = False  # dividing by a probability needs every arm to have had one
 
-    def blueprint(self, partitions: int) -> "Exp3State":
+    def state_layout(self, partitions: int) -> "Exp3State":
         return Exp3State(
             losses=pooled(ARMS),
             own_loss=pooled(1),
@@ -41,20 +41,20 @@ class Exp3(Policy, frozen=True, kw_only=True):
 
 @policy_state
 class Exp3State(NamedTuple):
-    losses: Pooled
-    own_loss: Pooled
-    rounds: Pooled
+    losses: PooledSum
+    own_loss: PooledSum
+    rounds: PooledSum
     visits: Ints
     eligible_visits: Ints
 
-    def score(self, visit: Visit, index: Floats) -> None:
-        rate = math.sqrt(math.log(visit.offered) / (visit.offered * (self.rounds.total[0] + 1)))
+    def score(self, request: Request, index: Floats) -> None:
+        rate = math.sqrt(math.log(request.offered) / (request.offered * (self.rounds.total[0] + 1)))
         loss_per_visit = self.own_loss.total[0] / max(1, self.visits[0])
-        for i, arm in enumerate(visit.arms):
+        for i, arm in enumerate(request.arms):
             missed = self.visits[0] - self.eligible_visits[arm]
             index[i] = -rate * (self.losses.total[arm] + missed * loss_per_visit)
 
-    def weigh(self, visit: Visit, index: Floats, chances: Floats) -> None:
+    def weigh(self, request: Request, index: Floats, chances: Floats) -> None:
         best, total = index[0], 0.0
         for value in index:
             best = max(best, value)
@@ -64,13 +64,15 @@ class Exp3State(NamedTuple):
         for i in range(len(index)):
             chances[i] /= total
 
-    def chosen(self, visit: Visit, arm: int) -> None:
+    def chosen(self, request: Request, arm: int) -> None:
         self.visits[0] += 1
-        for eligible in visit.arms:
+        for eligible in request.arms:
             self.eligible_visits[eligible] += 1
 
-    def learn(self, lesson: Lesson) -> None:
-        if not math.isnan(lesson.chance):
-            self.losses.add(lesson.arm, (1 - lesson.reward) / max(lesson.chance, _LEAST_CHANCE))
-            self.own_loss.add(0, 1 - lesson.reward)
+    def learn(self, observation: Observation) -> None:
+        if not math.isnan(observation.chance):
+            self.losses.add(
+                observation.arm, (1 - observation.reward) / max(observation.chance, _LEAST_CHANCE)
+            )
+            self.own_loss.add(0, 1 - observation.reward)
             self.rounds.add(0, 1.0)

@@ -15,17 +15,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenhand.bandits.catalogue import Catalogue
-from evenhand.bandits.layout import ARMS, COLUMNS, TRAITS, Floats, Ints, derived, scratch
-from evenhand.bandits.policies.base import ArmEstimate, Lesson, Positive, Visit, policy_state
-from evenhand.bandits.policies.linucb import ConfidentPolicy
-from evenhand.bandits.policies.ridge import LEAST_EIGENVALUE, MAX_DRIFT, ROUNDOFF, Ridge
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.numeric.layout import (
+    ARM_COLUMNS,
+    ARMS,
+    COLUMNS,
+    Floats,
+    Ints,
+    derived,
+    scratch,
+)
+from evenhand.bandits.policies.base import ArmEstimate, Observation, Positive, Request, policy_state
+from evenhand.bandits.policies.components.ridge import LEAST_EIGENVALUE, MAX_DRIFT, ROUNDOFF, Ridge
+from evenhand.bandits.policies.linucb import LinearUCBPolicy
 
 
-class HybridLinUCB(ConfidentPolicy, frozen=True, kw_only=True):
+class HybridLinUCB(LinearUCBPolicy, frozen=True, kw_only=True):
     """Choose the arm with the highest θᵀx + βᵀu + α√(xᵀM⁻¹x + uᵀA₀⁻¹u).
 
-    A₀ has (arm feature columns × context columns)² entries, and each lesson updates them all.
+    A₀ has (arm feature columns × context columns)² entries, and each observation updates them all.
 
     Parameters
     ----------
@@ -40,17 +48,17 @@ class HybridLinUCB(ConfidentPolicy, frozen=True, kw_only=True):
 
     ridge: Positive = 10.0
 
-    def blueprint(self, partitions: int) -> "HybridLinUCBState":
+    def state_layout(self, partitions: int) -> "HybridLinUCBState":
         return HybridLinUCBState(
             alpha=self.width(),
             ridge=self.regression(),
-            traits=derived(ARMS, TRAITS),
+            traits=derived(ARMS, ARM_COLUMNS),
             played=derived(ARMS),
-            shared_inverse=derived(TRAITS, COLUMNS, TRAITS, COLUMNS),
-            shared_theta=derived(TRAITS, COLUMNS),
-            shared_diagonal=derived(TRAITS, COLUMNS),
-            shared_drift=derived(TRAITS, COLUMNS),
-            shared_gain=scratch(TRAITS, COLUMNS),
+            shared_inverse=derived(ARM_COLUMNS, COLUMNS, ARM_COLUMNS, COLUMNS),
+            shared_theta=derived(ARM_COLUMNS, COLUMNS),
+            shared_diagonal=derived(ARM_COLUMNS, COLUMNS),
+            shared_drift=derived(ARM_COLUMNS, COLUMNS),
+            shared_gain=scratch(ARM_COLUMNS, COLUMNS),
         )
 
 
@@ -60,7 +68,7 @@ class HybridLinUCBState(NamedTuple):
 
     alpha: float
     ridge: Ridge
-    traits: Floats  # a
+    traits: Floats  # a, the arms' own features; the name is part of the stored format
     played: Floats  # 1 for the arms that have a term in A₀
     shared_inverse: Floats  # A₀⁻¹
     shared_theta: Floats  # β
@@ -68,27 +76,27 @@ class HybridLinUCBState(NamedTuple):
     shared_drift: Floats
     shared_gain: Floats  # A₀⁻¹u
 
-    def score(self, visit: Visit, index: Floats) -> None:
-        for i, arm in enumerate(visit.arms):
-            variance = self.ridge.solve(arm, visit.x) + self.shared_variance(arm)
-            estimate = self.ridge.estimate(arm, visit.x) + self.along_u(arm, self.shared_theta)
+    def score(self, request: Request, index: Floats) -> None:
+        for i, arm in enumerate(request.arms):
+            variance = self.ridge.solve(arm, request.x) + self.shared_variance(arm)
+            estimate = self.ridge.estimate(arm, request.x) + self.along_u(arm, self.shared_theta)
             index[i] = estimate + self.alpha * math.sqrt(variance)
 
     def along_u(self, arm: int, vector: Floats) -> float:
         """uᵀ·vector"""
-        traits, gain, total = self.traits[arm], self.ridge.gain, 0.0
-        for t in range(len(traits)):
-            if traits[t]:
+        arm_features, gain, total = self.traits[arm], self.ridge.gain, 0.0
+        for t in range(len(arm_features)):
+            if arm_features[t]:
                 for j in range(len(gain)):
-                    total += traits[t] * vector[t, j] * gain[j]
+                    total += arm_features[t] * vector[t, j] * gain[j]
         return self.ridge.penalty * total
 
     def shared_variance(self, arm: int) -> float:
         """uᵀA₀⁻¹u, from one triangle of blocks. Most arms lack most features, which saves most."""
-        traits, gain, total = self.traits[arm], self.ridge.gain, 0.0
-        for t in range(len(traits)):
+        arm_features, gain, total = self.traits[arm], self.ridge.gain, 0.0
+        for t in range(len(arm_features)):
             for s in range(t + 1):
-                pair = traits[t] * traits[s] * (1 if s == t else 2)
+                pair = arm_features[t] * arm_features[s] * (1 if s == t else 2)
                 if not pair:
                     continue
                 for i in range(len(gain)):
@@ -99,21 +107,21 @@ class HybridLinUCBState(NamedTuple):
                         total += pair * gain[i] * inner
         return max(0.0, self.ridge.penalty**2 * total)
 
-    def learn(self, lesson: Lesson) -> None:
-        arm, x = lesson.arm, lesson.x
+    def learn(self, observation: Observation) -> None:
+        arm, x = observation.arm, observation.x
         variance = self.ridge.solve(arm, x)
         if self.add_shared_drift(arm, variance) <= MAX_DRIFT:
-            self.update_shared(arm, lesson.reward - self.ridge.estimate(arm, x), variance)
+            self.update_shared(arm, observation.reward - self.ridge.estimate(arm, x), variance)
         else:
             self.ridge.needs_rebuild[arm] = True  # rebuilding any played arm rebuilds A₀
-        self.ridge.fit(arm, x, lesson.reward, 1.0)
+        self.ridge.fit(arm, x, observation.reward, 1.0)
         self.played[arm] = 1
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
         ridge, estimates = self.ridge, []
-        for arm in visit.arms:
+        for arm in request.arms:
             shared = ridge.penalty * self.traits[arm] @ self.shared_theta @ ridge.inverse[arm]
-            estimates.append(ridge.estimate_with(ridge.theta[arm] + shared, visit.x))
+            estimates.append(ridge.estimate_with(ridge.theta[arm] + shared, request.x))
         return estimates
 
     def add_shared_drift(self, arm: int, variance: float) -> float:
@@ -130,23 +138,23 @@ class HybridLinUCBState(NamedTuple):
     def update_shared(self, arm: int, residual: float, variance: float) -> None:
         gain, inverse = self.shared_gain, self.shared_inverse
         error = residual - self.along_u(arm, self.shared_theta)
-        traits, columns = gain.shape
-        for t in range(traits):
+        arm_columns, columns = gain.shape
+        for t in range(arm_columns):
             for i in range(columns):
                 gain[t, i] = self.along_u(arm, inverse[t, i])
         # A₀ gains uuᵀ/(1 + xᵀM⁻¹x), which Sherman and Morrison carry over to its inverse.
         scale = 1 / (1 + variance + max(0.0, self.along_u(arm, gain)))
-        for t in range(traits):
+        for t in range(arm_columns):
             for i in range(columns):
                 factor, row = scale * gain[t, i], inverse[t, i]
                 self.shared_theta[t, i] += factor * error
-                for s in range(traits):
+                for s in range(arm_columns):
                     for j in range(columns):
                         row[s, j] -= factor * gain[s, j]
 
     def rebuild(self, totals: "HybridLinUCBState", arms: Ints, catalogue: Catalogue) -> None:
         for arm in arms:
-            catalogue.write_traits(arm, self.traits[arm])
+            catalogue.write_arm_features(arm, self.traits[arm])
         self.traits[arms, 0] = 1  # a row of padding becomes a featureless arm with no rebuild
         had_terms = self.played[arms].any()
         self.played[arms] = totals.ridge.gram.any(axis=(1, 2))
@@ -159,13 +167,13 @@ class HybridLinUCBState(NamedTuple):
         from scipy.linalg import lapack  # slow to import, and no other policy needs it
 
         penalty, size = self.ridge.penalty, self.shared_theta.size
-        traits = self.traits * self.played[:, None]
+        arm_features = self.traits * self.played[:, None]
         matrix = self.shared_inverse.reshape(size, size)
         # Large features can swamp the identity and leave A₀ indefinite in floating point. It then
         # gains the least share of its diagonal's upper bound that makes it safe to update.
-        bound = np.repeat(1 + penalty * (traits**2).sum(axis=0), self.shared_theta.shape[1])
+        bound = np.repeat(1 + penalty * (arm_features**2).sum(axis=0), self.shared_theta.shape[1])
         for share in (0, *(LEAST_EIGENVALUE * size * 10.0 ** np.arange(15))):
-            self._sum_arm_terms(traits)
+            self._sum_arm_terms(arm_features)
             diagonal = np.abs(matrix.diagonal()) + 1 + share * bound
             np.fill_diagonal(matrix, diagonal)
             _, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
@@ -175,19 +183,19 @@ class HybridLinUCBState(NamedTuple):
                     break
         for row in range(size):  # LAPACK wrote one triangle
             matrix[row, row:] = matrix[row:, row]
-        moment = penalty * traits.T @ self.ridge.theta
+        moment = penalty * arm_features.T @ self.ridge.theta
         self.shared_theta[:] = (matrix @ moment.ravel()).reshape(moment.shape)
         self.shared_diagonal[:] = diagonal.reshape(moment.shape)
         self.shared_drift[:] = 0
 
-    def _sum_arm_terms(self, traits: Floats) -> None:
+    def _sum_arm_terms(self, arm_features: Floats) -> None:
         """Put A₀ − I in `shared_inverse`."""
         from scipy.sparse import csr_array
 
         penalty, columns = self.ridge.penalty, self.shared_theta.shape[1]
-        inverses = self.ridge.inverse.reshape(len(traits), -1)
-        for t, trait in enumerate(traits.T):
-            pairs = trait * traits.T
+        inverses = self.ridge.inverse.reshape(len(arm_features), -1)
+        for t, feature in enumerate(arm_features.T):
+            pairs = feature * arm_features.T
             blocks = -penalty * (csr_array(pairs) @ inverses).reshape(-1, columns, columns)
             blocks += pairs.sum(axis=1)[:, None, None] * np.eye(columns)
             self.shared_inverse[t] = penalty * blocks.transpose(1, 0, 2)

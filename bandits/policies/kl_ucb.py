@@ -3,17 +3,17 @@
 import math
 from typing import NamedTuple
 
-from evenhand.bandits.kernels import helper
-from evenhand.bandits.layout import Floats
+from evenhand.bandits.numeric.jit import helper
+from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import (
     ArmEstimate,
-    Lesson,
     MeanSums,
+    Observation,
     Policy,
-    Visit,
+    Request,
     policy_state,
 )
-from evenhand.bandits.policies.pooled import MEAN_SUMS, Means, means
+from evenhand.bandits.policies.components.pooled import MEAN_SUMS, ArmMeans, means
 
 _TOLERANCE = 1e-9
 
@@ -28,7 +28,7 @@ class KLUCB(Policy, frozen=True, kw_only=True):
     Garivier and Cappé (2011), arXiv:1102.2490.
     """
 
-    def blueprint(self, partitions: int) -> "KLUCBState":
+    def state_layout(self, partitions: int) -> "KLUCBState":
         return KLUCBState(means())
 
     def audited_sums(self) -> MeanSums | None:
@@ -63,16 +63,16 @@ def upper_bound(mean: float, allowed: float) -> float:
 
 @policy_state
 class KLUCBState(NamedTuple):
-    means: Means
+    means: ArmMeans
 
-    def score(self, visit: Visit, index: Floats) -> None:
+    def score(self, request: Request, index: Floats) -> None:
         confidence = math.log(self.means.rounds.total[0] + 1)
-        for i, arm in enumerate(visit.arms):
+        for i, arm in enumerate(request.arms):
             plays, earned = self.means.plays.total[arm], self.means.rewards.total[arm]
             index[i] = upper_bound(earned / plays, confidence / plays) if plays else math.inf
 
-    def learn(self, lesson: Lesson) -> None:
-        self.means.observe(lesson.arm, lesson.reward, 1.0)
+    def learn(self, observation: Observation) -> None:
+        self.means.observe(observation.arm, observation.reward, 1.0)
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        return self.means.estimates(visit)
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        return self.means.estimates(request)

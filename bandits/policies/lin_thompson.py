@@ -3,9 +3,15 @@
 import math
 from typing import Any, NamedTuple
 
-from evenhand.bandits.layout import Floats
-from evenhand.bandits.policies.base import ArmEstimate, Lesson, NonNegative, Visit, policy_state
-from evenhand.bandits.policies.ridge import LinearPolicy, Ridge
+from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.policies.base import (
+    ArmEstimate,
+    NonNegative,
+    Observation,
+    Request,
+    policy_state,
+)
+from evenhand.bandits.policies.components.ridge import LinearPolicy, Ridge
 
 
 class LinThompson(LinearPolicy, frozen=True, kw_only=True):
@@ -25,7 +31,7 @@ class LinThompson(LinearPolicy, frozen=True, kw_only=True):
 
     v: NonNegative = 0.5
 
-    def blueprint(self, partitions: int) -> Any:
+    def state_layout(self, partitions: int) -> Any:
         return LinThompsonState(self.v, self.regression())
 
     def is_drawn(self) -> bool:
@@ -37,13 +43,13 @@ class LinThompsonState(NamedTuple):
     v: float
     ridge: Ridge
 
-    def score(self, visit: Visit, index: Floats) -> None:
-        for i, arm in enumerate(visit.arms):
-            spread = self.v * math.sqrt(self.ridge.variance(arm, visit.x))
-            index[i] = self.ridge.estimate(arm, visit.x) + spread * visit.draws.normal()
+    def score(self, request: Request, index: Floats) -> None:
+        for i, arm in enumerate(request.arms):
+            spread = self.v * math.sqrt(self.ridge.variance(arm, request.x))
+            index[i] = self.ridge.estimate(arm, request.x) + spread * request.draws.normal()
 
-    def learn(self, lesson: Lesson) -> None:
-        self.ridge.fit(lesson.arm, lesson.x, lesson.reward, 1.0)
+    def learn(self, observation: Observation) -> None:
+        self.ridge.fit(observation.arm, observation.x, observation.reward, 1.0)
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        return self.ridge.estimates(visit)
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        return self.ridge.estimates(request)

@@ -6,12 +6,18 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
-from evenhand.bandits.layout import Floats
-from evenhand.bandits.policies.base import ArmEstimate, Lesson, NonNegative, Visit, policy_state
-from evenhand.bandits.policies.ridge import LinearPolicy, Ridge
+from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.policies.base import (
+    ArmEstimate,
+    NonNegative,
+    Observation,
+    Request,
+    policy_state,
+)
+from evenhand.bandits.policies.components.ridge import LinearPolicy, Ridge
 
 
-class ConfidentPolicy(LinearPolicy, frozen=True, kw_only=True):
+class LinearUCBPolicy(LinearPolicy, frozen=True, kw_only=True):
     """The parameters of an upper confidence bound on a `Ridge`.
 
     Parameters
@@ -31,7 +37,7 @@ class ConfidentPolicy(LinearPolicy, frozen=True, kw_only=True):
         return 1 + math.sqrt(math.log(min(2 / self.delta, sys.float_info.max)) / 2)
 
 
-class LinUCB(ConfidentPolicy, frozen=True, kw_only=True):
+class LinUCB(LinearUCBPolicy, frozen=True, kw_only=True):
     """Choose the arm with the highest θᵀx + α√(xᵀM⁻¹x).
 
     >>> round(LinUCB().width(), 3)
@@ -42,7 +48,7 @@ class LinUCB(ConfidentPolicy, frozen=True, kw_only=True):
     Li, Chu, Langford and Schapire (2010), arXiv:1003.0146.
     """
 
-    def blueprint(self, partitions: int) -> "LinUCBState":
+    def state_layout(self, partitions: int) -> "LinUCBState":
         return LinUCBState(self.width(), self.regression())
 
 
@@ -51,13 +57,13 @@ class LinUCBState(NamedTuple):
     alpha: float
     ridge: Ridge
 
-    def score(self, visit: Visit, index: Floats) -> None:
-        for i, arm in enumerate(visit.arms):
-            bonus = self.alpha * math.sqrt(self.ridge.variance(arm, visit.x))
-            index[i] = self.ridge.estimate(arm, visit.x) + bonus
+    def score(self, request: Request, index: Floats) -> None:
+        for i, arm in enumerate(request.arms):
+            bonus = self.alpha * math.sqrt(self.ridge.variance(arm, request.x))
+            index[i] = self.ridge.estimate(arm, request.x) + bonus
 
-    def learn(self, lesson: Lesson) -> None:
-        self.ridge.fit(lesson.arm, lesson.x, lesson.reward, 1.0)
+    def learn(self, observation: Observation) -> None:
+        self.ridge.fit(observation.arm, observation.x, observation.reward, 1.0)
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        return self.ridge.estimates(visit)
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        return self.ridge.estimates(request)

@@ -10,17 +10,26 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from evenhand.bandits.catalogue import Catalogue
-from evenhand.bandits.draws import scramble
-from evenhand.bandits.kernels import helper
-from evenhand.bandits.layout import ARMS, COLUMNS, Floats, Ints, Records, derived, scratch, summed
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.numeric.draws import scramble
+from evenhand.bandits.numeric.jit import helper
+from evenhand.bandits.numeric.layout import (
+    ARMS,
+    COLUMNS,
+    Floats,
+    Ints,
+    Records,
+    derived,
+    scratch,
+    summed,
+)
 from evenhand.bandits.policies.base import (
     ArmEstimate,
-    Lesson,
+    Observation,
     Policy,
     Positive,
     Probability,
-    Visit,
+    Request,
     policy_state,
     share_among_best,
 )
@@ -53,7 +62,7 @@ class Neural(Policy, frozen=True, kw_only=True):
 
     splits: ClassVar[bool] = False  # steps taken from different weights do not add up
 
-    def blueprint(self, partitions: int) -> "NeuralState":
+    def state_layout(self, partitions: int) -> "NeuralState":
         return NeuralState(
             rate=self.rate,
             epsilon=self.epsilon,
@@ -104,24 +113,24 @@ class NeuralState(NamedTuple):
             total += output_weights[unit] * hidden[unit]
         return _sigmoid(total)
 
-    def score(self, visit: Visit, index: Floats) -> None:
-        for i, arm in enumerate(visit.arms):
-            index[i] = self.feed_forward(arm, visit.x)
+    def score(self, request: Request, index: Floats) -> None:
+        for i, arm in enumerate(request.arms):
+            index[i] = self.feed_forward(arm, request.x)
 
-    def weigh(self, visit: Visit, index: Floats, chances: Floats) -> None:
+    def weigh(self, request: Request, index: Floats, chances: Floats) -> None:
         share_among_best(index, chances, self.epsilon)
 
-    def learn(self, lesson: Lesson) -> None:
-        arm, hidden = lesson.arm, self.activations
-        output = self.feed_forward(arm, lesson.x)
-        step = self.rate * (lesson.reward - output) * output * (1 - output)
+    def learn(self, observation: Observation) -> None:
+        arm, hidden = observation.arm, self.activations
+        output = self.feed_forward(arm, observation.x)
+        step = self.rate * (observation.reward - output) * output * (1 - output)
         for unit in range(len(hidden)):
             active = hidden[unit]
             # From here on, `hidden` holds each unit's step for a feature of 1.
             hidden[unit] = step * self.output_weights[arm, unit] * active * (1 - active)
             self.output_weights[arm, unit] += step * active
             self.output_steps[arm, unit] += step * active
-        for cell in lesson.x:
+        for cell in observation.x:
             weights, steps = (
                 self.hidden_weights[arm, cell.column],
                 self.hidden_steps[arm, cell.column],
@@ -131,7 +140,7 @@ class NeuralState(NamedTuple):
                 weights[unit] += value * hidden[unit]
                 steps[unit] += value * hidden[unit]
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
         return [ArmEstimate(output) for output in index.tolist()]
 
     def rebuild(self, totals: "NeuralState", arms: Ints, catalogue: Catalogue) -> None:

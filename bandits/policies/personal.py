@@ -6,20 +6,20 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from evenhand.bandits.history import History, history
-from evenhand.bandits.layout import ARMS, Floats, Ints, Records, scratch
+from evenhand.bandits.numeric.layout import ARMS, Floats, Ints, Records, scratch
 from evenhand.bandits.policies.base import (
     NO_USER,
     ArmEstimate,
-    Lesson,
     NonNegative,
+    Observation,
     Policy,
+    Request,
     UserRecords,
-    Visit,
     policy_state,
 )
-from evenhand.bandits.policies.pooled import Means, Pooled, means, pooled
-from evenhand.bandits.policies.ridge import LinearPolicy, Ridge
+from evenhand.bandits.policies.components.history import UserHistory, history
+from evenhand.bandits.policies.components.pooled import ArmMeans, PooledSum, means, pooled
+from evenhand.bandits.policies.components.ridge import LinearPolicy, Ridge
 
 # What is kept for a user and an arm. The first two are n and D, which fade; the others are the
 # plain record, which is only ever shown.
@@ -50,7 +50,7 @@ class Personal(Policy, frozen=True, kw_only=True):
     alpha: NonNegative = 0.9
     memory: Annotated[float, Meta(ge=1, le=1e9)] = 10.0
 
-    def blueprint(self, partitions: int) -> "PersonalState":
+    def state_layout(self, partitions: int) -> "PersonalState":
         return PersonalState(
             alpha=self.alpha,
             memory=self.memory,
@@ -68,10 +68,10 @@ class PersonalState(NamedTuple):
     alpha: float
     memory: float
     ridge: Ridge
-    means: Means
-    earned: Pooled  # over all arms
-    surprises: Pooled  # how much of them was _REPEATED, and how much _VANISHED
-    history: History
+    means: ArmMeans
+    earned: PooledSum  # over all arms
+    surprises: PooledSum  # how much of them was _REPEATED, and how much _VANISHED
+    history: UserHistory
     rows: Ints  # the visitor's record for each arm; zeros between visits
 
     def reward_rate(self) -> float:
@@ -101,19 +101,19 @@ class PersonalState(NamedTuple):
             fitted += rate * self.ridge.penalty * pull[cell.column] * cell.value
         return mean + share * (fitted - mean), error, share
 
-    def score(self, visit: Visit, index: Floats) -> None:
+    def score(self, request: Request, index: Floats) -> None:
         rate, trust = self.reward_rate(), self.trust()
-        even_plays = self.means.rounds.total[0] / visit.offered
-        self.mark_rows(visit.user, True)
-        for i, arm in enumerate(visit.arms):
-            estimate, error, _ = self.prior(arm, visit.x, rate)
+        even_plays = self.means.rounds.total[0] / request.offered
+        self.mark_rows(request.user, True)
+        for i, arm in enumerate(request.arms):
+            estimate, error, _ = self.prior(arm, request.x, rate)
             neglect = even_plays / (self.means.plays.total[arm] + 1)
             bonus = self.alpha * error * math.sqrt(1 + math.log(max(1.0, neglect)))
             if self.rows[arm]:
                 own = self.history.values[self.rows[arm]]
                 bonus = (own[SURPRISE] + trust * bonus) / (trust + own[EVIDENCE])
             index[i] = estimate + bonus
-        self.mark_rows(visit.user, False)
+        self.mark_rows(request.user, False)
 
     def mark_rows(self, user: int, marked: bool) -> None:
         row = 0 if user == NO_USER else self.history.first[user]
@@ -121,17 +121,17 @@ class PersonalState(NamedTuple):
             self.rows[self.history.arm[row]] = row if marked else 0
             row = self.history.following[row]
 
-    def learn(self, lesson: Lesson) -> None:
-        weight = 1.0 if lesson.user == NO_USER else self.remember(lesson)
-        self.ridge.fit(lesson.arm, lesson.x, lesson.reward, weight)
-        self.means.observe(lesson.arm, lesson.reward, weight)
-        self.earned.add(0, weight * lesson.reward)
+    def learn(self, observation: Observation) -> None:
+        weight = 1.0 if observation.user == NO_USER else self.remember(observation)
+        self.ridge.fit(observation.arm, observation.x, observation.reward, weight)
+        self.means.observe(observation.arm, observation.reward, weight)
+        self.earned.add(0, weight * observation.reward)
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        rate, trust, records = self.reward_rate(), self.trust(), self.history_by_arm(visit.user)
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        rate, trust, records = self.reward_rate(), self.trust(), self.history_by_arm(request.user)
         estimates = []
-        for arm in visit.arms:
-            estimate, _, share = self.prior(arm, visit.x, rate)
+        for arm in request.arms:
+            estimate, _, share = self.prior(arm, request.x, rate)
             if (own := records.get(arm)) is not None:
                 estimate += own[SURPRISE] / (trust + own[EVIDENCE])
             estimates.append(ArmEstimate(float(estimate), share * self.ridge.theta[arm]))
@@ -148,17 +148,19 @@ class PersonalState(NamedTuple):
             row = self.history.following[row]
         return records
 
-    def remember(self, lesson: Lesson) -> float:
-        """Update the user's history, and return how much the lesson says about other users."""
+    def remember(self, observation: Observation) -> float:
+        """Update the user's history, and return how much the observation says about other users."""
         history, trust = self.history, self.trust()
-        surprise = lesson.reward - self.prior(lesson.arm, lesson.x, self.reward_rate())[0]
-        own = history.values[history.record(lesson.user, lesson.arm)]
+        surprise = (
+            observation.reward - self.prior(observation.arm, observation.x, self.reward_rate())[0]
+        )
+        own = history.values[history.record(observation.user, observation.arm)]
         evidence, earlier = own[EVIDENCE], own[SURPRISE]
         lean = earlier / (1 + evidence)
         self.surprises.add(_REPEATED, lean * surprise)
         self.surprises.add(_VANISHED, lean * (earlier - evidence * surprise))
 
-        kept, row = 1 - 1 / (self.memory * (1 + trust)), history.first[lesson.user]
+        kept, row = 1 - 1 / (self.memory * (1 + trust)), history.first[observation.user]
         while row:
             history.values[row, EVIDENCE] *= kept
             history.values[row, SURPRISE] *= kept
@@ -166,6 +168,6 @@ class PersonalState(NamedTuple):
         own[EVIDENCE] += 1
         own[SURPRISE] += surprise
         own[PLAYS] += 1
-        own[REWARD] += lesson.reward
+        own[REWARD] += observation.reward
         # n plays by one user are worth n(κ + 1)/(κ + n) independent ones; this is the step.
         return float(trust * (trust + 1) / ((trust + evidence) * (trust + evidence + 1)))

@@ -8,21 +8,21 @@ import numpy as np
 from numba import literal_unroll
 
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.kernels import helper
-from evenhand.bandits.layout import Floats, Ints, scratch
+from evenhand.bandits.numeric.jit import helper
+from evenhand.bandits.numeric.layout import Floats, Ints, scratch
 from evenhand.bandits.policies.base import (
     ON_CONTEXT,
     ON_USER,
     ArmEstimate,
-    Lesson,
     NonNegative,
+    Observation,
     Policy,
+    Request,
     UserRecords,
-    Visit,
     policy_state,
 )
-from evenhand.bandits.policies.criteria import Criteria, criteria
-from evenhand.bandits.policies.member_selector import MemberSelector, member_selector
+from evenhand.bandits.policies.components.criteria import PortfolioCriteria, criteria
+from evenhand.bandits.policies.components.member_selector import MemberSelector, member_selector
 
 # The memo: the member that played, counted from 1, what its choice depended on, and its own memo.
 _MEMBER, _DEPENDENCE, _OWN = range(3)
@@ -70,13 +70,13 @@ class Portfolio(Policy, frozen=True, kw_only=True):
             policies[name] = known[name]()
         return policies
 
-    def blueprint(self, partitions: int) -> "PortfolioState":
+    def state_layout(self, partitions: int) -> "PortfolioState":
         policies = self.policies()
         for name, policy in policies.items():
             if partitions > 1 and not policy.splits:
                 problem = f"the member {name!r} needs a single partition, not {partitions}"
                 raise InvalidInput(problem, "policy")
-        members = tuple(policy.blueprint(partitions) for policy in policies.values())
+        members = tuple(policy.state_layout(partitions) for policy in policies.values())
         return PortfolioState(
             members=members,
             dependences=tuple(policy.dependence() for policy in policies.values()),
@@ -101,8 +101,8 @@ class Portfolio(Policy, frozen=True, kw_only=True):
 
 
 @helper
-def _with_memo(visit: Visit, memo: Ints) -> Visit:
-    return Visit(visit.x, visit.user, visit.arms, visit.offered, visit.draws, memo)
+def _with_memo(request: Request, memo: Ints) -> Request:
+    return Request(request.x, request.user, request.arms, request.offered, request.draws, memo)
 
 
 @policy_state
@@ -110,39 +110,39 @@ class PortfolioState(NamedTuple):
     members: tuple[Any, ...]
     dependences: tuple[int, ...]
     off_policy: tuple[bool, ...]
-    merits: Criteria  # this name and the next are part of the stored format
+    merits: PortfolioCriteria  # this name and the next are part of the stored format
     ledger: MemberSelector
     blank_memo: Ints
 
-    def score(self, visit: Visit, index: Floats) -> None:
+    def score(self, request: Request, index: Floats) -> None:
         playing = self.ledger.best_member()
-        available = ON_USER if self.merits.has_seen(visit.user) else ON_CONTEXT
-        visit.memo[_MEMBER] = playing + 1
-        visit.memo[_DEPENDENCE] = min(available, self.dependences[playing])
-        inner, place = _with_memo(visit, visit.memo[_OWN:]), 0
+        available = ON_USER if self.merits.has_seen(request.user) else ON_CONTEXT
+        request.memo[_MEMBER] = playing + 1
+        request.memo[_DEPENDENCE] = min(available, self.dependences[playing])
+        inner, place = _with_memo(request, request.memo[_OWN:]), 0
         for member in literal_unroll(self.members):
             if place == playing:
                 member.score(inner, index)
             place += 1
 
-    def weigh(self, visit: Visit, index: Floats, chances: Floats) -> None:
-        inner, place = _with_memo(visit, visit.memo[_OWN:]), 0
+    def weigh(self, request: Request, index: Floats, chances: Floats) -> None:
+        inner, place = _with_memo(request, request.memo[_OWN:]), 0
         for member in literal_unroll(self.members):
-            if place == visit.memo[_MEMBER] - 1:
+            if place == request.memo[_MEMBER] - 1:
                 member.weigh(inner, index, chances)
             place += 1
 
-    def chosen(self, visit: Visit, arm: int) -> None:
-        self.ledger.count_choice(visit.memo[_MEMBER] - 1)
-        self.merits.offered[0] = visit.offered
+    def chosen(self, request: Request, arm: int) -> None:
+        self.ledger.count_choice(request.memo[_MEMBER] - 1)
+        self.merits.offered[0] = request.offered
         place = 0
         for member in literal_unroll(self.members):
-            own = place == visit.memo[_MEMBER] - 1
-            member.chosen(_with_memo(visit, visit.memo[_OWN:] if own else self.blank_memo), arm)
+            own = place == request.memo[_MEMBER] - 1
+            member.chosen(_with_memo(request, request.memo[_OWN:] if own else self.blank_memo), arm)
             place += 1
 
-    def learn(self, lesson: Lesson) -> None:
-        x, user, arm, reward, chance, draws, memo = lesson
+    def learn(self, observation: Observation) -> None:
+        x, user, arm, reward, chance, draws, memo = observation
         played, place = memo[_MEMBER] - 1, 0
         if played >= 0:
             self.ledger.add_merit(played, self.merits.round_merit(user, arm, reward))
@@ -151,12 +151,14 @@ class PortfolioState(NamedTuple):
             can_learn = self.off_policy[place] and self.dependences[place] >= memo[_DEPENDENCE]
             if played < 0 or place == played or can_learn:
                 own_memo = memo[_OWN:] if place == played else self.blank_memo
-                member.learn(Lesson(x, user, arm, reward, chance, draws, own_memo))
+                member.learn(Observation(x, user, arm, reward, chance, draws, own_memo))
             place += 1
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        playing = self.members[visit.memo[_MEMBER] - 1]
-        estimates: list[ArmEstimate] = playing.explain(_with_memo(visit, visit.memo[_OWN:]), index)
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        playing = self.members[request.memo[_MEMBER] - 1]
+        estimates: list[ArmEstimate] = playing.explain(
+            _with_memo(request, request.memo[_OWN:]), index
+        )
         return estimates
 
     def user_records(self, user: int) -> UserRecords | None:

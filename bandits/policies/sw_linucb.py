@@ -6,16 +6,16 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from evenhand.bandits.catalogue import MAX_ARMS
-from evenhand.bandits.layout import ARMS, Floats, Ints, local
-from evenhand.bandits.policies.base import ArmEstimate, Lesson, Visit, policy_state
-from evenhand.bandits.policies.linucb import ConfidentPolicy
-from evenhand.bandits.policies.ridge import Ridge
+from evenhand.bandits.catalogue.catalogue import MAX_ARMS
+from evenhand.bandits.numeric.layout import ARMS, Floats, Ints, local
+from evenhand.bandits.policies.base import ArmEstimate, Observation, Request, policy_state
+from evenhand.bandits.policies.components.ridge import Ridge
+from evenhand.bandits.policies.linucb import LinearUCBPolicy
 
 _RING = MAX_ARMS + 1  # room for the longest window, so that `window` is free to change
 
 
-class SlidingWindowLinUCB(ConfidentPolicy, frozen=True, kw_only=True):
+class SlidingWindowLinUCB(LinearUCBPolicy, frozen=True, kw_only=True):
     """Choose the arm with the highest (1 − Occ/w)·θᵀx + α√(xᵀM⁻¹x).
 
     Occ counts the arm among the last w choices for all users, and is 0 until w have been made.
@@ -33,7 +33,7 @@ class SlidingWindowLinUCB(ConfidentPolicy, frozen=True, kw_only=True):
 
     window: Annotated[int, Meta(ge=1, le=MAX_ARMS)] | None = None
 
-    def blueprint(self, partitions: int) -> "SlidingWindowLinUCBState":
+    def state_layout(self, partitions: int) -> "SlidingWindowLinUCBState":
         return SlidingWindowLinUCBState(
             alpha=self.width(),
             window=self.window or 0,
@@ -53,26 +53,26 @@ class SlidingWindowLinUCBState(NamedTuple):
     ends: Ints  # how many choices have left the window, and how many have entered it
     occurrences: Ints
 
-    def score(self, visit: Visit, index: Floats) -> None:
+    def score(self, request: Request, index: Floats) -> None:
         held = self.ends[1] - self.ends[0]
-        markdown = 1 / held if held >= (self.window or visit.offered) else 0.0
-        for i, arm in enumerate(visit.arms):
-            bonus = self.alpha * math.sqrt(self.ridge.variance(arm, visit.x))
+        markdown = 1 / held if held >= (self.window or request.offered) else 0.0
+        for i, arm in enumerate(request.arms):
+            bonus = self.alpha * math.sqrt(self.ridge.variance(arm, request.x))
             kept = 1 - markdown * self.occurrences[arm]
-            index[i] = kept * self.ridge.estimate(arm, visit.x) + bonus
+            index[i] = kept * self.ridge.estimate(arm, request.x) + bonus
 
-    def chosen(self, visit: Visit, arm: int) -> None:
+    def chosen(self, request: Request, arm: int) -> None:
         self.ring[self.ends[1] % _RING] = arm
         self.occurrences[arm] += 1
         self.ends[1] += 1
-        while self.ends[1] - self.ends[0] > (self.window or visit.offered):
+        while self.ends[1] - self.ends[0] > (self.window or request.offered):
             oldest = self.ends[0] % _RING
             self.occurrences[self.ring[oldest]] -= 1
             self.ring[oldest] = 0  # zeros cost a snapshot next to nothing
             self.ends[0] += 1
 
-    def learn(self, lesson: Lesson) -> None:
-        self.ridge.fit(lesson.arm, lesson.x, lesson.reward, 1.0)
+    def learn(self, observation: Observation) -> None:
+        self.ridge.fit(observation.arm, observation.x, observation.reward, 1.0)
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        return self.ridge.estimates(visit)
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        return self.ridge.estimates(request)

@@ -6,9 +6,9 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from evenhand.bandits.layout import ARMS, Floats, Ints, local
-from evenhand.bandits.policies.base import ArmEstimate, Lesson, Visit, policy_state
-from evenhand.bandits.policies.pooled import Means, Pooled, means, pooled
+from evenhand.bandits.numeric.layout import ARMS, Floats, Ints, local
+from evenhand.bandits.policies.base import ArmEstimate, Observation, Request, policy_state
+from evenhand.bandits.policies.components.pooled import ArmMeans, PooledSum, means, pooled
 from evenhand.bandits.policies.ucb import UCB
 
 
@@ -33,7 +33,7 @@ class SlidingWindowUCB(UCB, frozen=True, kw_only=True):
 
     window: Annotated[int, Meta(ge=2, le=1_000_000)] = 2000
 
-    def blueprint(self, partitions: int) -> Any:
+    def state_layout(self, partitions: int) -> Any:
         share = math.ceil(self.window / partitions)
         return SlidingWindowUCBState(
             c=self.c,
@@ -61,25 +61,25 @@ class SlidingWindowUCB(UCB, frozen=True, kw_only=True):
 class SlidingWindowUCBState(NamedTuple):
     c: float
     window: int
-    means: Means  # of the rounds in the window
+    means: ArmMeans  # of the rounds in the window
     past_arms: Ints  # this and the next are a ring
     past_rewards: Floats
-    lessons: Ints
-    shown: Pooled  # the arms of the last τ choices, which run ahead of the lessons
+    lessons: Ints  # how many observations it has learned; the name is part of the stored format
+    shown: PooledSum  # the arms of the last τ choices, which run ahead of the observations
     shown_arms: Ints  # a ring
     choices: Ints
 
-    def score(self, visit: Visit, index: Floats) -> None:
+    def score(self, request: Request, index: Floats) -> None:
         rounds = self.means.rounds.total[0]
         confidence = self.c * math.log(min(rounds + 1, self.window)) / 2
-        for i, arm in enumerate(visit.arms):
+        for i, arm in enumerate(request.arms):
             plays, earned = self.means.plays.total[arm], self.means.rewards.total[arm]
             mean, tries = earned / plays if plays else 0.0, max(plays, self.shown.total[arm])
             index[i] = mean + math.sqrt(confidence / tries) if rounds and tries else math.inf
-        visit.memo[0] = 1
+        request.memo[0] = 1
 
-    def chosen(self, visit: Visit, arm: int) -> None:
-        if not visit.memo[0]:  # another member of a portfolio chose, so no lesson may follow
+    def chosen(self, request: Request, arm: int) -> None:
+        if not request.memo[0]:  # another member of a portfolio chose, so no observation may follow
             return
         oldest = self.choices[0] % len(self.shown_arms)
         if self.choices[0] >= len(self.shown_arms):
@@ -88,13 +88,13 @@ class SlidingWindowUCBState(NamedTuple):
         self.choices[0] += 1
         self.shown.add(arm, 1.0)
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, observation: Observation) -> None:
         oldest = self.lessons[0] % len(self.past_arms)
         if self.lessons[0] >= len(self.past_arms):
             self.means.observe(self.past_arms[oldest], self.past_rewards[oldest], -1.0)
-        self.past_arms[oldest], self.past_rewards[oldest] = lesson.arm, lesson.reward
+        self.past_arms[oldest], self.past_rewards[oldest] = observation.arm, observation.reward
         self.lessons[0] += 1
-        self.means.observe(lesson.arm, lesson.reward, 1.0)
+        self.means.observe(observation.arm, observation.reward, 1.0)
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        return self.means.estimates(visit)
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        return self.means.estimates(request)

@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-from evenhand.bandits.layout import Floats
+from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import (
     ArmEstimate,
-    Lesson,
     MeanSums,
+    Observation,
     Policy,
-    Visit,
+    Request,
     policy_state,
 )
-from evenhand.bandits.policies.pooled import MEAN_SUMS, Means, means
+from evenhand.bandits.policies.components.pooled import MEAN_SUMS, ArmMeans, means
 
 
 class Thompson(Policy, frozen=True, kw_only=True):
@@ -24,7 +24,7 @@ class Thompson(Policy, frozen=True, kw_only=True):
     Thompson (1933), Biometrika 25, 285-294.
     """
 
-    def blueprint(self, partitions: int) -> "ThompsonState":
+    def state_layout(self, partitions: int) -> "ThompsonState":
         return ThompsonState(means())
 
     def is_drawn(self) -> bool:
@@ -36,15 +36,15 @@ class Thompson(Policy, frozen=True, kw_only=True):
 
 @policy_state
 class ThompsonState(NamedTuple):
-    means: Means
+    means: ArmMeans
 
-    def score(self, visit: Visit, index: Floats) -> None:
-        for i, arm in enumerate(visit.arms):
+    def score(self, request: Request, index: Floats) -> None:
+        for i, arm in enumerate(request.arms):
             plays, earned = self.means.plays.total[arm], self.means.rewards.total[arm]
-            index[i] = visit.draws.beta(1 + earned, 1 + plays - earned)
+            index[i] = request.draws.beta(1 + earned, 1 + plays - earned)
 
-    def learn(self, lesson: Lesson) -> None:
-        self.means.observe(lesson.arm, lesson.reward, 1.0)
+    def learn(self, observation: Observation) -> None:
+        self.means.observe(observation.arm, observation.reward, 1.0)
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        return self.means.estimates(visit)
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        return self.means.estimates(request)

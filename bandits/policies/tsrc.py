@@ -9,13 +9,13 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from evenhand.bandits.draws import Draws
-from evenhand.bandits.features import CELL
-from evenhand.bandits.kernels import helper
-from evenhand.bandits.layout import COLUMNS, Floats, Ints, Records, local, scratch
-from evenhand.bandits.policies.base import ArmEstimate, Lesson, Visit, policy_state
+from evenhand.bandits.inputs.features import CELL
+from evenhand.bandits.numeric.draws import RandomDraws
+from evenhand.bandits.numeric.jit import helper
+from evenhand.bandits.numeric.layout import COLUMNS, Floats, Ints, Records, local, scratch
+from evenhand.bandits.policies.base import ArmEstimate, Observation, Request, policy_state
+from evenhand.bandits.policies.components.pooled import PooledSum, pooled
 from evenhand.bandits.policies.lin_thompson import LinThompson, LinThompsonState
-from evenhand.bandits.policies.pooled import Pooled, pooled
 
 _MASK_WORDS = 17  # the intercept, 1,024 named columns and 32 hashed ones
 
@@ -41,11 +41,11 @@ class RestrictedThompson(LinThompson, frozen=True, kw_only=True):
     budget: Annotated[int, Meta(ge=1, le=1_000_000)] = 20
     window: Annotated[int, Meta(ge=1, le=100_000)] | None = None
 
-    def blueprint(self, partitions: int) -> "RestrictedThompsonState":
+    def state_layout(self, partitions: int) -> "RestrictedThompsonState":
         share = math.ceil((self.window or 0) / partitions)
         return RestrictedThompsonState(
             budget=self.budget,
-            linear=super().blueprint(partitions),
+            linear=super().state_layout(partitions),
             looks=pooled(COLUMNS),
             rewards=pooled(COLUMNS),
             last_column=local(1, dtype=np.int64),
@@ -82,39 +82,41 @@ def _copy(source: Ints, target: Ints) -> None:
 class RestrictedThompsonState(NamedTuple):
     budget: int
     linear: LinThompsonState
-    looks: Pooled  # N
-    rewards: Pooled  # S
+    looks: PooledSum  # N
+    rewards: PooledSum  # S
     last_column: Ints  # the highest seen; those past it are padding
     past_masks: Ints  # this and the next are a ring, which is empty without a window
     past_rewards: Floats
-    lessons: Ints
+    lessons: Ints  # how many observations it has learned; the name is part of the stored format
     mask: Ints
     by_column: Floats
     cells: Records
 
-    def score(self, visit: Visit, index: Floats) -> None:
-        self.draw_mask(visit.x, visit.draws)
-        _copy(self.mask, visit.memo)
-        x = self.cells[: self.mask_cells(visit.x)]
-        seen = Visit(x, visit.user, visit.arms, visit.offered, visit.draws, visit.memo)
+    def score(self, request: Request, index: Floats) -> None:
+        self.draw_mask(request.x, request.draws)
+        _copy(self.mask, request.memo)
+        x = self.cells[: self.mask_cells(request.x)]
+        seen = Request(x, request.user, request.arms, request.offered, request.draws, request.memo)
         self.linear.score(seen, index)
 
-    def learn(self, lesson: Lesson) -> None:
-        self.last_column[0] = self.highest_column(lesson.x)
-        if lesson.memo[0]:
-            _copy(lesson.memo, self.mask)
-            self.credit_mask(self.mask, lesson.reward, 1.0)
+    def learn(self, observation: Observation) -> None:
+        self.last_column[0] = self.highest_column(observation.x)
+        if observation.memo[0]:
+            _copy(observation.memo, self.mask)
+            self.credit_mask(self.mask, observation.reward, 1.0)
             if len(self.past_rewards):
-                self.slide_window(lesson.reward)
+                self.slide_window(observation.reward)
         else:  # chosen elsewhere, so no feature earned the reward
-            self.draw_mask(lesson.x, lesson.draws)
-        x = self.cells[: self.mask_cells(lesson.x)]
-        self.linear.ridge.fit(lesson.arm, x, lesson.reward, 1.0)
+            self.draw_mask(observation.x, observation.draws)
+        x = self.cells[: self.mask_cells(observation.x)]
+        self.linear.ridge.fit(observation.arm, x, observation.reward, 1.0)
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        ridge, mask = self.linear.ridge, visit.memo
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        ridge, mask = self.linear.ridge, request.memo
         looked_at = np.array([_holds(mask, column) for column in range(len(self.by_column))])
-        return [ridge.estimate_with(ridge.theta[arm] * looked_at, visit.x) for arm in visit.arms]
+        return [
+            ridge.estimate_with(ridge.theta[arm] * looked_at, request.x) for arm in request.arms
+        ]
 
     def highest_column(self, x: Records) -> int:
         highest: int = self.last_column[0]
@@ -122,7 +124,7 @@ class RestrictedThompsonState(NamedTuple):
             highest = max(highest, cell.column)
         return highest
 
-    def draw_mask(self, x: Records, draws: Draws) -> None:
+    def draw_mask(self, x: Records, draws: RandomDraws) -> None:
         """Put the features to look at in `mask`."""
         features, samples = self.highest_column(x), self.by_column
         for word in range(_MASK_WORDS):

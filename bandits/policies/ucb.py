@@ -3,17 +3,17 @@
 import math
 from typing import NamedTuple
 
-from evenhand.bandits.layout import Floats
+from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import (
     ArmEstimate,
-    Lesson,
     MeanSums,
     NonNegative,
+    Observation,
     Policy,
-    Visit,
+    Request,
     policy_state,
 )
-from evenhand.bandits.policies.pooled import MEAN_SUMS, Means, means
+from evenhand.bandits.policies.components.pooled import MEAN_SUMS, ArmMeans, means
 
 
 class UCB(Policy, frozen=True, kw_only=True):
@@ -31,7 +31,7 @@ class UCB(Policy, frozen=True, kw_only=True):
 
     c: NonNegative = 1.0
 
-    def blueprint(self, partitions: int) -> "UCBState":
+    def state_layout(self, partitions: int) -> "UCBState":
         return UCBState(self.c, means())
 
     def audited_sums(self) -> MeanSums | None:
@@ -41,16 +41,16 @@ class UCB(Policy, frozen=True, kw_only=True):
 @policy_state
 class UCBState(NamedTuple):
     c: float
-    means: Means
+    means: ArmMeans
 
-    def score(self, visit: Visit, index: Floats) -> None:
+    def score(self, request: Request, index: Floats) -> None:
         confidence = self.c * math.log(self.means.rounds.total[0] + 1) / 2
-        for i, arm in enumerate(visit.arms):
+        for i, arm in enumerate(request.arms):
             plays, earned = self.means.plays.total[arm], self.means.rewards.total[arm]
             index[i] = earned / plays + math.sqrt(confidence / plays) if plays else math.inf
 
-    def learn(self, lesson: Lesson) -> None:
-        self.means.observe(lesson.arm, lesson.reward, 1.0)
+    def learn(self, observation: Observation) -> None:
+        self.means.observe(observation.arm, observation.reward, 1.0)
 
-    def explain(self, visit: Visit, index: Floats) -> list[ArmEstimate]:
-        return self.means.estimates(visit)
+    def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
+        return self.means.estimates(request)

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from evenhand.bandits.layout import Floats
-from evenhand.bandits.policies.base import Lesson, Policy, Visit, policy_state
+from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.policies.base import Observation, Policy, Request, policy_state
 
 
 class Uniform(Policy, frozen=True, kw_only=True):
     """Give every arm the same index, so that each is as likely as the next."""
 
-    def blueprint(self, partitions: int) -> "UniformState":
+    def state_layout(self, partitions: int) -> "UniformState":
         return UniformState(0.0)
 
 
@@ -17,9 +17,9 @@ class Uniform(Policy, frozen=True, kw_only=True):
 class UniformState(NamedTuple):
     level: float
 
-    def score(self, visit: Visit, index: Floats) -> None:
+    def score(self, request: Request, index: Floats) -> None:
         for i in range(len(index)):
             index[i] = self.level
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, observation: Observation) -> None:
         pass

@@ -33,7 +33,7 @@ def evaluate(
     import msgspec
     from rich.console import Console
 
-    from evenhand.bandits.spec import parse_specs
+    from evenhand.bandits.policies.spec import parse_specs
     from evenhand.dashboards.terminal import progress
     from evenhand.experiments import evaluation
     from evenhand.experiments.evaluation.display import display

@@ -45,7 +45,7 @@ def simulate(
     """Compare policies on a dataset, with no Kafka: by default linucb, sw-linucb and personal."""
     from rich.console import Console
 
-    from evenhand.bandits.spec import parse_specs
+    from evenhand.bandits.policies.spec import parse_specs
     from evenhand.dashboards.terminal import measures_table, progress
     from evenhand.experiments.trials import compare, mean_summary
     from evenhand.replay.experiment import Experiment

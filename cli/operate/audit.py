@@ -8,7 +8,7 @@ from evenhand.cli.options.common import Broker, Json, Name
 from evenhand.cli.text import print_json
 
 if TYPE_CHECKING:
-    from evenhand.operations.audit import Report
+    from evenhand.operations.audit.checks import AuditReport
 
 _EXIT_CODES = {"agrees": 0, "differs": 1, "unverifiable": 3}
 _VERDICTS = {
@@ -21,7 +21,7 @@ _VERDICTS = {
 
 def audit(broker: Broker = None, name: Name = None, as_json: Json = False) -> None:
     """Check the stored state against the log. Exits 1 if they differ, 3 if the log is cut short."""
-    from evenhand.operations.audit import audit as run
+    from evenhand.operations.audit.checks import audit as run
     from evenhand.streams.settings import load_settings
 
     report = run(load_settings(broker=broker, name=name))
@@ -32,8 +32,8 @@ def audit(broker: Broker = None, name: Name = None, as_json: Json = False) -> No
     raise Exit(_EXIT_CODES[report.verdict])
 
 
-def _show(report: "Report") -> None:
-    outcomes = ", ".join(f"{count:,} {fate}" for fate, count in report.outcomes.items())
+def _show(report: "AuditReport") -> None:
+    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in report.outcomes.items())
     print(f"Checked {report.decisions:,} decisions for {report.users:,} users: {outcomes}.")
     for label, totals in report.policies.items():
         checked = "counts and model sums" if totals.sums_checked else "counts"

@@ -7,9 +7,9 @@ from evenhand.cli.options.common import Broker, Json, Name, switch
 from evenhand.cli.text import print_json, print_table, printable, warn
 
 if TYPE_CHECKING:
-    from evenhand.operations.comparison import Comparison
+    from evenhand.operations.ab_comparison import PolicyComparison
     from evenhand.operations.status import Status
-    from evenhand.operations.unserved import LeftOut
+    from evenhand.operations.unserved import UnservedReport
 
 
 def status(
@@ -30,8 +30,8 @@ def status(
         return
     _show_pipeline(found)
     _show_policies(found)
-    for label, left_out in (found.unserved or {}).items():
-        _show_left_out(label, left_out)
+    for label, report in (found.unserved or {}).items():
+        _show_unserved(label, report)
     for warning in found.warnings:
         warn(warning)
 
@@ -77,7 +77,7 @@ def _show_policies(found: "Status") -> None:
         print(f"  {each.policy} - {each.baseline}: {_verdict(each)}")
 
 
-def _verdict(comparison: "Comparison") -> str:
+def _verdict(comparison: "PolicyComparison") -> str:
     if comparison.interval is None:
         return "too early to tell"
     low, high = comparison.interval
@@ -86,20 +86,20 @@ def _verdict(comparison: "Comparison") -> str:
     return f"{comparison.difference:+.4f} ({low:+.4f} to {high:+.4f}), {verdict}"
 
 
-def _show_left_out(label: str, left_out: "LeftOut") -> None:
-    if not left_out.judged_users:
+def _show_unserved(label: str, report: "UnservedReport") -> None:
+    if not report.judged_users:
         print(f"\n{label}: no user has been seen often enough to judge")
         return
-    print(f"\n{label}: {left_out.unserved_users:,} of {left_out.judged_users:,} users are unserved")
+    print(f"\n{label}: {report.unserved_users:,} of {report.judged_users:,} users are unserved")
     print_table(
         ["<worst served", "rounds", "accuracy"],
-        [(each.user, each.rounds, each.reward / each.rounds) for each in left_out.worst],
+        [(each.user, each.rounds, each.reward / each.rounds) for each in report.worst],
     )
-    if left_out.features:
+    if report.features:
         print()
         print_table(
             ["<over-represented", "of the unserved", "of the others"],
-            [(t.feature, f"{t.unserved:.0%}", f"{t.others:.0%}") for t in left_out.features],
+            [(t.feature, f"{t.unserved:.0%}", f"{t.others:.0%}") for t in report.features],
         )
-    elif left_out.unserved_users:
+    elif report.unserved_users:
         print("No feature sets the unserved apart. The context may lack what they share.")

@@ -28,20 +28,20 @@ def warm_start(
     from evenhand.replay.logs import LogColumns, load_log
     from evenhand.replay.logs.warm_start import send_log
     from evenhand.replay.preflight import wait_for_roles
-    from evenhand.streams.overview import Overview
+    from evenhand.streams.kafka.topics import wait_for_topics
     from evenhand.streams.settings import load_settings
-    from evenhand.streams.topics import wait_for_topics
+    from evenhand.streams.state.share_reader import ShareReader
 
     settings = load_settings(broker=broker, name=name, patience=patience)
     if not path.exists():  # before any wait for the broker
         raise InvalidInput(f"cannot read {path}: there is no such file")
-    with Overview(settings, wait_for_topics(settings)) as overview:
-        served = wait_for_roles(settings, overview, policies or (), roles=["worker"])
+    with ShareReader(settings, wait_for_topics(settings)) as share_reader:
+        served = wait_for_roles(settings, share_reader, policies or (), roles=["worker"])
         layout = LogColumns(arm, reward, propensity, user, ignore or ())
-        config = overview.shares.complete()[0].config
+        config = share_reader.shares.complete()[0].config
         log = load_log(path, layout, reward_range or config.reward_range)
         with progress(path.name, len(log.rounds) * len(served)) as advance:
-            outcome = send_log(settings, overview, log, served, advance)
+            outcome = send_log(settings, share_reader, log, served, advance)
     for note in (*log.notes, *outcome.notes):
         print(note, file=sys.stderr)
     for label in served:

@@ -44,7 +44,8 @@ Patience = Annotated[
     Option(metavar="SECONDS", help="How long to wait for Kafka or a role.", show_default="5"),
 ]
 Partitions = Annotated[
-    int | None, Option(help="How many shards a new name gets. It cannot change.", show_default="4")
+    int | None,
+    Option(help="How many partitions a new name gets. It cannot change.", show_default="4"),
 ]
 
 _MOST_ROUNDS = 10**12

@@ -43,7 +43,7 @@ def demo(
     ] = None,
     policies: Policies = None,
     rounds: Rounds = 100_000,
-    partitions: Annotated[int, Option(min=1, max=256, help="How many shards.")] = 4,
+    partitions: Annotated[int, Option(min=1, max=256, help="How many processors.")] = 4,
     workers: Annotated[int, Option(min=1, max=64, help="How many processes share them.")] = 1,
     rate: Rate = None,
     in_flight: InFlight = 1024,
@@ -62,15 +62,15 @@ def demo(
     options: DatasetOptions,
 ) -> None:
     """Run the whole loop on real Kafka, and watch linucb, sw-linucb and personal learn."""
-    from evenhand.bandits.catalogue import Catalogue
-    from evenhand.bandits.model import Model
-    from evenhand.bandits.spec import parse_specs
+    from evenhand.bandits.catalogue.catalogue import Catalogue
+    from evenhand.bandits.policies.spec import parse_specs
+    from evenhand.bandits.state.model import Model
     from evenhand.cli.run.live_view import check_report, interrupt_on_signals, watch_replay
-    from evenhand.operations.demo import TUNABLE, demo_system
+    from evenhand.operations.demo.system import TUNABLE, demo_system
     from evenhand.replay.experiment import Experiment
     from evenhand.replay.preflight import check_slots
     from evenhand.replay.producer import TrafficConfig
-    from evenhand.streams.broker import free_port, has_jars
+    from evenhand.streams.kafka.broker import free_port, has_jars
     from evenhand.streams.settings import Settings, load_settings
 
     given = load_settings({"policy": COMPARED}, policy=policies)

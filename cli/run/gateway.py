@@ -12,7 +12,7 @@ def gateway(
 ) -> None:
     """Serve decisions and take rewards over HTTP. Beyond loopback it needs EVENHAND_API_KEY."""
     from evenhand.agents.gateway.keys import required_key
-    from evenhand.streams.broker import check_port
+    from evenhand.streams.kafka.broker import check_port
     from evenhand.streams.settings import load_settings
 
     settings = load_settings(broker=broker, name=name, host=host, patience=patience)

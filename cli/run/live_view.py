@@ -69,7 +69,7 @@ def watch_replay(
 
 
 def interrupt_on_signals() -> None:
-    """Treat SIGTERM as Ctrl-C, and hear Ctrl-C even if a shell started us with it ignored."""
+    """Treat SIGTERM as Ctrl-C, and obey Ctrl-C even if a shell started us with it ignored."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
 

@@ -46,7 +46,7 @@ def broker(
 
     from platformdirs import user_data_path
 
-    from evenhand.streams import broker as embedded
+    from evenhand.streams.kafka import broker as embedded
 
     if temporary and folder:
         raise InvalidInput("--folder keeps the topics and --temporary loses them; give only one")
@@ -79,8 +79,8 @@ def worker(
     ] = False,
 ) -> None:
     """Decide and learn, by default with the policy personal. Start up to one per partition."""
-    from evenhand.bandits.spec import parse_specs
-    from evenhand.streams.broker import check_port
+    from evenhand.bandits.policies.spec import parse_specs
+    from evenhand.streams.kafka.broker import check_port
     from evenhand.streams.settings import load_settings
 
     settings = load_settings(
@@ -95,7 +95,7 @@ def worker(
     check_port(settings.host, port)
 
     from evenhand.agents.serving import run_role
-    from evenhand.agents.worker_server import run_worker
+    from evenhand.agents.worker.server import run_worker
 
     run_role(run_worker(settings, specs, port, skip_lost))
 
@@ -145,7 +145,7 @@ def monitor(
     """Serve the quality metrics and the live page."""
     from evenhand.agents.monitor import run_monitor
     from evenhand.agents.serving import run_role
-    from evenhand.streams.broker import check_port
+    from evenhand.streams.kafka.broker import check_port
     from evenhand.streams.settings import load_settings
 
     settings = load_settings(broker=broker, name=name, host=host, patience=patience)

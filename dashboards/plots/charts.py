@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike, NDArray
 
-from evenhand.bandits.measures import BINS, Measures
+from evenhand.bandits.metrics.measures import BINS, Measures
 from evenhand.dashboards.colours import colours
 from evenhand.dashboards.plots.figure import INK, MUTED, Chart
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 import msgspec
 import numpy as np
 
-from evenhand.bandits.saved import Saved
-from evenhand.bandits.spec import parse_spec
+from evenhand.bandits.policies.spec import parse_spec
+from evenhand.bandits.state.saved import SavedRecommender
 from evenhand.experiments.evaluation import diagnostics, estimators, passes
 from evenhand.experiments.evaluation.estimators import Estimate
 from evenhand.experiments.evaluation.target_policy import PolicySource, TargetPolicy
@@ -72,7 +72,7 @@ def evaluate(
         terms = estimators.doubly_robust_terms(rewards, weights, expected, scores.predicted)
         replayed = passes.replay(log, start(source, 3), sampled)
         policies[label] = PolicyEvaluation(
-            frozen=isinstance(source, Saved),
+            frozen=isinstance(source, SavedRecommender),
             replay=estimators.wilson(replayed),
             replay_rounds=len(replayed),
             ips=estimators.ips(rewards, weights),

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.layout import Floats
+from evenhand.bandits.numeric.layout import Floats
 from evenhand.experiments.evaluation.estimators import effective_size, mean
 from evenhand.replay.logs import Log
 

@@ -11,7 +11,7 @@ from statistics import NormalDist
 import msgspec
 import numpy as np
 
-from evenhand.bandits.layout import Floats
+from evenhand.bandits.numeric.layout import Floats
 
 _Z = NormalDist().inv_cdf(0.975)
 

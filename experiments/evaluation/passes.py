@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.layout import Floats
+from evenhand.bandits.numeric.layout import Floats
 from evenhand.experiments.evaluation.target_policy import TargetPolicy
 from evenhand.replay.logs import Log
 

@@ -6,24 +6,25 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from evenhand.bandits.catalogue import Catalogue
+from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.join import Join, Terms
-from evenhand.bandits.layout import Floats
-from evenhand.bandits.learner import Learner
-from evenhand.bandits.partition import Partition
-from evenhand.bandits.round import Round
-from evenhand.bandits.saved import Saved, read_saved
-from evenhand.bandits.spec import Spec, parse_spec
+from evenhand.bandits.join.pending_decision import PendingDecision
+from evenhand.bandits.join.reward_join import JoinConfig, RewardJoin
+from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.policies.spec import PolicySpec, parse_spec
+from evenhand.bandits.state.model_registry import ModelRegistry
+from evenhand.bandits.state.partition import Partition
+from evenhand.bandits.state.saved import SavedRecommender, read_saved
 from evenhand.replay.logs import LoggedRound
 from evenhand.streams.settings import Settings
 
 DRAWS = 50  # of a random index, in each round. Any number is unbiased; more is less noisy.
 
-PolicySource = Spec | Saved  # a policy that starts from nothing and learns, or one that is frozen
+# A policy that starts from nothing and learns, or one that is frozen.
+PolicySource = PolicySpec | SavedRecommender
 
 
-def read_frozen(path: Path) -> Saved:
+def read_frozen(path: Path) -> SavedRecommender:
     try:
         return read_saved(path)
     except OSError as error:
@@ -36,17 +37,17 @@ class TargetPolicy:
     def __init__(
         self, source: PolicySource, settings: Settings, random: np.random.Generator
     ) -> None:
-        saved = source if isinstance(source, Saved) else None
-        spec = parse_spec(source.options.policy) if isinstance(source, Saved) else source
+        saved = source if isinstance(source, SavedRecommender) else None
+        spec = parse_spec(source.options.policy) if isinstance(source, SavedRecommender) else source
         limits = saved.options if saved else settings
-        self._learner = Learner(
+        self._registry = ModelRegistry(
             Catalogue(limits.max_columns), rules=settings.features, model_memory=limits.model_memory
         )
-        self._model = self._learner.add_model(spec)
-        self._partition = Partition(self._learner, Join(Terms(1, memory=1)))
+        self._model = self._registry.add_model(spec)
+        self._partition = Partition(self._registry, RewardJoin(JoinConfig(1, memory=1)))
         if saved:
             saved.restore(self._partition)
-        self._part = self._partition.parts[spec.label]
+        self._policy_partition = self._partition.policies[spec.label]
         self._is_frozen = saved is not None
         self._random = random
         self._offer: tuple[Any, Any] = (None, None)
@@ -58,8 +59,10 @@ class TargetPolicy:
         if (logged.eligible, logged.arm_features) != self._offer:  # quick if they are shared
             self._take_offer(logged.eligible, logged.arm_features)
         x, _ = self._prepare(logged.features)
-        self._round = Round(self._model.spec.label, self._partition.row_of(logged.user), x)
-        self._part.reserve(self._round.user + 1)
+        self._round = PendingDecision(
+            self._model.spec.label, self._partition.row_of(logged.user), x
+        )
+        self._policy_partition.reserve(self._round.user + 1)
 
     def indices(self) -> Floats:
         """Return each eligible arm's index."""
@@ -83,29 +86,29 @@ class TargetPolicy:
     def learn_own(self, reward: float) -> None:
         """Learn what its own choice earned."""
         if not self._is_frozen:
-            self._partition.teach([msgspec.structs.replace(self._round, rewards=(reward,))])
+            self._partition.learn_logged([msgspec.structs.replace(self._round, rewards=(reward,))])
 
     def learn_logged(self, logged: LoggedRound) -> None:
         """Learn what the logged choice earned in the top slot."""
         if not self._is_frozen:
             outcome = (logged.arms[:1], logged.propensities[:1], logged.rewards[0])
             asked = (self._round.policy, logged.user, self._round.x)
-            self._partition.teach([self._partition.logged_round(*asked, *outcome)])
+            self._partition.learn_logged([self._partition.logged_round(*asked, *outcome)])
 
     def _take_offer(self, eligible: list[str], described: dict[str, dict[str, Any]]) -> None:
         offer: list[Any] = eligible
-        if described and self._model.reads_traits:
+        if described and self._model.reads_arm_features:
             offer = [{"id": arm, "features": described.get(arm)} for arm in eligible]
         self._arms = np.frombuffer(self._prepare({}, offer)[1], np.int64).copy()
-        retired = self._learner.catalogue.retired
+        retired = self._registry.catalogue.retired
         self._is_offered = np.array([arm not in retired for arm in eligible])
         self._offer = eligible, described
 
     def _prepare(self, features: dict[str, Any], eligible: Any = None) -> tuple[bytes, bytes]:
-        return self._learner.grow_and_prepare(self._model, features, eligible)
+        return self._registry.grow_and_prepare(self._model, features, eligible)
 
     def _consider(self) -> tuple[Floats, Floats]:
-        return self._part.consider(self._round.x, self._round.user, self._arms)
+        return self._policy_partition.consider(self._round.x, self._round.user, self._arms)
 
     def _aligned(self, values: Floats) -> Floats:
         """Give 0 to the arms that a saved Recommender has retired."""
@@ -116,4 +119,6 @@ class TargetPolicy:
         return aligned
 
     def _reseed(self) -> None:
-        self._part.seats()[0].player.draws.word[0] = self._random.bit_generator.random_raw()
+        self._policy_partition.bound_slots()[0].selector.draws.word[0] = (
+            self._random.bit_generator.random_raw()
+        )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from evenhand.bandits.layout import Floats
+from evenhand.bandits.numeric.layout import Floats
 from evenhand.dashboards.plots import charts
 from evenhand.dashboards.plots.figure import Chart
 from evenhand.experiments.baselines import regret_bounds

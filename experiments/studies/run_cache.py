@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from evenhand.bandits.measures import Measures
+from evenhand.bandits.metrics.measures import Measures
 from evenhand.experiments.trials import Trial, run_trials
 from evenhand.replay.datasets import Dataset
 from evenhand.replay.experiment import Experiment, RunResult

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.rewards import scale_reward
+from evenhand.bandits.inputs.rewards import scale_reward
 
 Range = tuple[float, float]
 UNIT: Range = (0.0, 1.0)
@@ -52,7 +52,7 @@ class Log:
 
 
 def check_round(round_: LoggedRound) -> None:
-    """Refuse a round that contradicts itself. Its features are the learner's to judge."""
+    """Refuse a round that contradicts itself. Its features are checked when it is learned."""
     arms = round_.arms
     if not arms or len(set(arms)) < len(arms):
         raise InvalidInput("arms must list at least one arm, and none twice")
@@ -75,7 +75,7 @@ def to_unit(reward: float, reward_range: Range, remedy: str = RANGE_REMEDY) -> f
 
 
 def earned(round_: LoggedRound, reward_range: Range) -> dict[str, Any]:
-    """Return `reward`, or `rewards` by arm, on the scale that a learner expects."""
+    """Return `reward`, or `rewards` by arm, on the scale that a recommender expects."""
     low, high = reward_range
     rewards = [min(high, low + reward * (high - low)) for reward in round_.rewards]
     if len(rewards) == 1:

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from evenhand.bandits.catalogue import as_id
+from evenhand.bandits.catalogue.catalogue import as_id
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.rewards import rewards_by_slot
+from evenhand.bandits.inputs.rewards import rewards_by_slot
 from evenhand.replay.logs.logged_round import UNIT, LoggedRound, Range, milliseconds, to_unit
 
 _UNIT_REMEDY = "on another scale, write it as `reward`, or as `rewards` by arm"

@@ -1,8 +1,8 @@
 """A log as events for running workers.
 
 Each policy is sent the log's rows in order, under a name made of the log's content and its label.
-A shard notes the last row that it learned under each name, and ignores any row up to that one. So
-sending again is always safe, and the shards' notes say where to go on after an interruption.
+A partition notes the last row that it learned under each name, and ignores any row up to that one.
+So sending again is always safe, and the partitions' marks say where to go on after an interruption.
 """
 
 import re
@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 import xxhash
 
-from evenhand.bandits.catalogue import MAX_SLOTS
+from evenhand.bandits.catalogue.catalogue import MAX_SLOTS
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.features import FeatureRules, flatten
+from evenhand.bandits.inputs.features import FeatureRules, flatten
 from evenhand.replay.logs.logged_round import Log, Range, earned
 from evenhand.streams.events import (
     MAX_EVENT_BYTES,
@@ -25,7 +25,7 @@ from evenhand.streams.events import (
     key_of,
     partition_of,
 )
-from evenhand.streams.marks import HighWaterMarks
+from evenhand.streams.state.high_water_marks import HighWaterMarks
 
 
 class TrainingLog:
@@ -61,7 +61,7 @@ class TrainingLog:
     def unlearned(
         self, rows: Sequence[int], marks: Sequence[HighWaterMarks]
     ) -> Iterator[tuple[int, Feedback]]:
-        """Yield, with its partition, each event that no shard has learned."""
+        """Yield each event that is not yet learned, with its partition."""
         for row in rows:
             for label, name in self.names.items():
                 event = self.event(row, name, label)

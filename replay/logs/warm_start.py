@@ -7,18 +7,18 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 
-from evenhand.bandits.catalogue import Catalogue, Change, traits_of
+from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueChange, flatten_arm_features
 from evenhand.bandits.errors import Failure, InvalidInput
-from evenhand.bandits.features import FeatureRules
+from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.replay.logs.logged_round import Log
 from evenhand.replay.logs.training_log import TrainingLog
-from evenhand.streams import cluster
-from evenhand.streams.announce import announce
 from evenhand.streams.events import Feedback, encode, key_of
-from evenhand.streams.manifest import feature_rules_of
-from evenhand.streams.overview import Overview
+from evenhand.streams.kafka import connections
+from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import Topics
+from evenhand.streams.state.catalogue_writer import publish_change
+from evenhand.streams.state.manifest import feature_rules_of
+from evenhand.streams.state.share_reader import ShareReader
 
 _EVENTS_AT_ONCE = 2000
 _STALL_SECONDS = 120  # long enough for a worker to compile a policy, or to take over from another
@@ -34,26 +34,28 @@ class WarmStartResult:
 
 def send_log(
     settings: Settings,
-    overview: Overview,
+    share_reader: ShareReader,
     log: Log,
     labels: Sequence[str],
     advance: Callable[[int], None] = lambda _: None,
 ) -> WarmStartResult:
     """Send what the policies have not learned yet, and return once the shares cover it."""
-    manifests, catalogue = overview.shares.complete(), overview.catalogue
+    manifests, catalogue = share_reader.shares.complete(), share_reader.catalogue
     rules = feature_rules_of(manifests, settings.features)
-    marks = [overview.marks(partition) for partition in range(len(manifests))]
+    marks = [share_reader.marks(partition) for partition in range(len(manifests))]
     training_log = TrainingLog(log, labels, rules, manifests[0].config.reward_range)
     rows, notes = _rows_on_offer(log, catalogue)
-    notes += _publish_arms(settings, overview, log, rows, rules)
+    notes += _publish_arms(settings, share_reader, log, rows, rules)
     rejected_topic = Topics.of(settings.name).rejected
-    with cluster.plain_errors(settings), closing(cluster.consumer(settings)) as reader:
-        before = cluster.bounds(reader, rejected_topic)
+    with connections.plain_errors(settings), closing(connections.consumer(settings)) as reader:
+        before = connections.bounds(reader, rejected_topic)
         sent, ends = _send(settings, training_log.unlearned(rows, marks), advance)
-        _wait_until_learned(settings, overview, ends)
-        now = cluster.bounds(reader, rejected_topic)
+        _wait_until_learned(settings, share_reader, ends)
+        now = connections.bounds(reader, rejected_topic)
         spans = {place: range(before[place].stop, span.stop) for place, span in now.items()}
-        rejected = training_log.rejections(record.value for record in cluster.read(reader, spans))
+        rejected = training_log.rejections(
+            record.value for record in connections.read(reader, spans)
+        )
     lost = Counter(label for _, label in rejected)
     return WarmStartResult(
         learned={label: sent[label] - lost[label] for label in labels},
@@ -78,15 +80,23 @@ def _rows_on_offer(log: Log, catalogue: Catalogue) -> tuple[list[int], list[str]
 
 
 def _publish_arms(
-    settings: Settings, overview: Overview, log: Log, rows: Sequence[int], rules: FeatureRules
+    settings: Settings,
+    share_reader: ShareReader,
+    log: Log,
+    rows: Sequence[int],
+    rules: FeatureRules,
 ) -> list[str]:
     """Add the new arms at once, with their features, so that too many are refused up front."""
-    rounds, known = (log.rounds[row] for row in rows), overview.catalogue.index
+    rounds, known = (log.rounds[row] for row in rows), share_reader.catalogue.index
     new = {arm: r.arm_features.get(arm, {}) for r in rounds for arm in r.arms if arm not in known}
     if not new:
         return []
-    traits = {arm: traits_of(features, rules) for arm, features in new.items() if features}
-    announce(settings, overview, Change(arms=list(new), traits=traits))
+    arm_features = {
+        arm: flatten_arm_features(features, rules) for arm, features in new.items() if features
+    }
+    publish_change(
+        settings, share_reader, CatalogueChange(arms=list(new), arm_features=arm_features)
+    )
     return [f"Added {len(new):,} arms to the catalogue, such as {next(iter(new))!r}."]
 
 
@@ -96,7 +106,7 @@ def _send(
     """Return how many events each policy was sent, and where they end in each partition."""
     topic, ends = Topics.of(settings.name).rewards, {}
     sent: Counter[str] = Counter()
-    with closing(cluster.producer(settings, linger_ms=20)) as producer:
+    with closing(connections.producer(settings, linger_ms=20)) as producer:
         while batch := list(islice(events, _EVENTS_AT_ONCE)):
             futures = [producer.send(topic, encode(e), key_of(e), partition=p) for p, e in batch]
             # Stop at the first failure: a row is lost for good once a later one is learned.
@@ -107,10 +117,12 @@ def _send(
     return sent, ends
 
 
-def _wait_until_learned(settings: Settings, overview: Overview, ends: dict[int, int]) -> None:
+def _wait_until_learned(
+    settings: Settings, share_reader: ShareReader, ends: dict[int, int]
+) -> None:
     least, deadline = None, 0.0
     while True:
-        progress = overview.progress()
+        progress = share_reader.progress()
         left = sum(max(0, end - progress[number].rewards) for number, end in ends.items())
         if not left:
             return
@@ -121,4 +133,4 @@ def _wait_until_learned(settings: Settings, overview: Overview, ends: dict[int, 
                 f"the workers of {settings.name!r} stopped with {left:,} events to go. Those are "
                 "in Kafka and will be learned when a worker runs; it is safe to run this again"
             )
-        overview.update(0.2)
+        share_reader.update(0.2)

@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 
 from evenhand.bandits.errors import Failure, InvalidInput, unknown
-from evenhand.bandits.features import FeatureRules
+from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.replay.logs.dsjson import to_dsjson
 from evenhand.replay.logs.logged_round import LoggedRound
 

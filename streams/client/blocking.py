@@ -8,18 +8,18 @@ import uuid
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from evenhand.bandits.catalogue import as_id
+from evenhand.bandits.catalogue.catalogue import as_id
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import Failure, InvalidInput
-from evenhand.bandits.rewards import scale_reward
+from evenhand.bandits.inputs.rewards import scale_reward
 from evenhand.streams.client.cache import DecisionKey
 from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.client.errors import KafkaTimeout, Unavailable
 from evenhand.streams.client.loop_thread import EventLoopThread
 from evenhand.streams.client.service import DecisionService, NoDecision
 from evenhand.streams.events import Context, Feedback, decode_context
+from evenhand.streams.kafka.topics import wait_for_topics
 from evenhand.streams.settings import load_settings
-from evenhand.streams.topics import wait_for_topics
 
 Id = str | int
 _Result = TypeVar("_Result")

@@ -12,12 +12,12 @@ import msgspec
 from xxhash import xxh3_128_digest
 
 from evenhand.bandits.decision import Decision
-from evenhand.bandits.rewards import rewards_by_slot, scale_reward
+from evenhand.bandits.inputs.rewards import rewards_by_slot, scale_reward
 from evenhand.streams.client.errors import SharedId, UnknownId
 from evenhand.streams.client.reward_config import RewardConfig
-from evenhand.streams.events import Effective, Feedback, decode_feedback
+from evenhand.streams.events import EffectiveDecisionFilter, Feedback, decode_feedback
+from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import Topics
 
 DecisionKey: TypeAlias = tuple[str, str | None]  # an id, and its user
 
@@ -106,7 +106,7 @@ class DecisionCache:
             _ExpiringTable(),
             _ExpiringTable(),
         )
-        self._effective: dict[int, Effective] = defaultdict(Effective)
+        self._effective: dict[int, EffectiveDecisionFilter] = defaultdict(EffectiveDecisionFilter)
         self._now = 0.0
         self.configure(RewardConfig.from_settings(settings))
 

@@ -12,13 +12,13 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from evenhand.bandits.errors import Failure, InvalidInput, StateMismatch
-from evenhand.streams import wire
 from evenhand.streams.client.cache import DecisionCache, DecisionKey
 from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.client.reward_config import read_reward_config
 from evenhand.streams.headers import SHED
+from evenhand.streams.kafka import batch_io
+from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import Topics
 
 ContextPosition: TypeAlias = tuple[int, int]  # a partition of the contexts topic, and an offset
 
@@ -74,9 +74,9 @@ class ReplyConsumer:
         try:
             # A broker answers one request of a connection at a time, and a fetch is a long poll.
             async with (
-                wire.reader(settings, committed_only=committed_only) as replies,
-                wire.reader(settings, committed_only=committed_only) as offsets,
-                wire.reader(settings) as shares,
+                batch_io.reader(settings, committed_only=committed_only) as replies,
+                batch_io.reader(settings, committed_only=committed_only) as offsets,
+                batch_io.reader(settings) as shares,
             ):
                 try:
                     await self._update_config(shares)  # first: the wait says where to start
@@ -232,13 +232,13 @@ class ReplyConsumer:
             try:
                 async with asyncio.timeout(_REQUEST_SECONDS):
                     return dict(await consumer.end_offsets(list(self._positions)))
-            except wire.TRANSIENT:
+            except batch_io.TRANSIENT:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _watch_config(self, consumer: AIOKafkaConsumer) -> NoReturn:
         while True:
             await asyncio.sleep(_CONFIG_SECONDS)
-            with suppress(StateMismatch, KafkaError, *wire.TRANSIENT):  # the last one stands
+            with suppress(StateMismatch, KafkaError, *batch_io.TRANSIENT):  # the last one stands
                 await self._update_config(consumer)
 
     async def _update_config(self, consumer: AIOKafkaConsumer) -> None:

@@ -12,14 +12,14 @@ from typing import NoReturn
 from aiokafka import TopicPartition
 
 from evenhand.bandits.errors import Failure, InvalidInput
-from evenhand.streams import wire
 from evenhand.streams.client.deadline import Deadline
+from evenhand.streams.kafka import batch_io
 from evenhand.streams.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
-_CONNECT_ERRORS: tuple[type[Exception], ...] = (wire.NotRetriable, *wire.TRANSIENT)
+_CONNECT_ERRORS: tuple[type[Exception], ...] = (batch_io.NotRetriable, *batch_io.TRANSIENT)
 
 
 @dataclass(eq=False, slots=True)
@@ -61,7 +61,7 @@ class _PartitionQueue:
         self.busy_since = math.inf
         self._destination = destination
 
-    async def run(self, writer: wire.Writer) -> NoReturn:
+    async def run(self, writer: batch_io.BatchWriter) -> NoReturn:
         while True:
             while not self.records:
                 self.busy_since = math.inf
@@ -71,11 +71,11 @@ class _PartitionQueue:
             try:
                 await self._send(writer, list(self.records))
                 self.busy_since = math.inf
-            except wire.TRANSIENT as error:  # workers count a repeated event once
+            except batch_io.TRANSIENT as error:  # workers count a repeated event once
                 log.warning("cannot write to Kafka, and will try again: %s", error)
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _send(self, writer: wire.Writer, batch: list[OutgoingRecord]) -> None:
+    async def _send(self, writer: batch_io.BatchWriter, batch: list[OutgoingRecord]) -> None:
         for record in batch:
             record.is_sent = True
         messages = [(record.key, record.value) for record in batch]
@@ -83,14 +83,14 @@ class _PartitionQueue:
         topic, partition = self._destination
         try:
             acks = await writer.write(topic, partition, messages, headers)
-        except wire.RecordTooLarge as error:
+        except batch_io.RecordTooLarge as error:
             if len(batch) == 1:
                 self._finish(batch[0], InvalidInput(str(error), "size"))
                 return
             middle = len(batch) // 2  # find the record at fault, so that only its caller fails
             for half in (batch[:middle], batch[middle:]):
                 await self._send(writer, [record for record in half if record in self.records])
-        except wire.NotRetriable as error:
+        except batch_io.NotRetriable as error:
             log.error("%s", error)
             for record in batch:
                 self._finish(record, Failure(str(error)))
@@ -129,7 +129,7 @@ class ProducerQueue:
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack:
-            writer = wire.Writer(self._settings)
+            writer = batch_io.BatchWriter(self._settings)
             try:
                 await stack.enter_async_context(writer)
             except _CONNECT_ERRORS:  # each write tries again, and says why

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from evenhand.bandits.rewards import scale_default
+from evenhand.bandits.inputs.rewards import scale_default
 from evenhand.streams.settings import Settings
-from evenhand.streams.snapshots import SnapshotReader
+from evenhand.streams.state.snapshots import SnapshotReader
 
 
 class RewardConfig(NamedTuple):
@@ -37,8 +37,10 @@ async def read_reward_config(consumer: AIOKafkaConsumer, shares: str) -> RewardC
                     share.take(record.offset, record.key, record.value)
             if share.manifest:
                 config = share.manifest.config
-                _, terms = config.terms[-1]
-                return RewardConfig(terms.wait / 1000, config.reward_range, terms.default_reward)
+                _, join_config = config.join_configs[-1]
+                return RewardConfig(
+                    join_config.wait / 1000, config.reward_range, join_config.default_reward
+                )
         return None
     finally:
         consumer.unsubscribe()  # or it would go on fetching

@@ -23,8 +23,8 @@ from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.client.errors import KafkaTimeout
 from evenhand.streams.client.producer import OutgoingRecord, ProducerQueue
 from evenhand.streams.events import Context, Feedback, decode_feedback, encode, key_of, partition_of
+from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.topics import Topics
 
 _DISCONNECT_SECONDS = 1.0
 
@@ -63,7 +63,7 @@ class DecisionService:
 
     def start(self) -> list[asyncio.Task[Any]]:
         """Connect in the background, and return the tasks. They end only if they fail."""
-        self._tasks = [asyncio.create_task(part.run()) for part in (self.replies, self._queue)]
+        self._tasks = [asyncio.create_task(each.run()) for each in (self.replies, self._queue)]
         return self._tasks
 
     async def wait_until_loaded(self, patience: float) -> None:

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from evenhand.streams.broker import Broker
-from evenhand.streams.cluster import admin_client
-from tests.streams.deletion import delete_topics
+from evenhand.streams.kafka.broker import Broker
+from evenhand.streams.kafka.connections import admin_client
+from tests.streams.kafka.deletion import delete_topics
 from tests.support import eventually, free_port
 from tests.system import System
 
@@ -20,7 +20,7 @@ def start_all(system):
 def learn(system, id):
     system.send("contexts", {"id": id})
     system.send("rewards", {"id": id, "reward": 1})
-    return system.drained().standings()["random"].lifetime.reward
+    return system.drained().policy_measures()["random"].lifetime.reward
 
 
 def assert_stops(role, *words):

@@ -24,7 +24,7 @@ def trained(policy, **options):
 
 def explained(recommender, features=JAZZ, user=None):
     row = recommender._partition.users.get(user, NO_USER)
-    return explain(recommender._part, recommender._learner.encode_known(features), row)
+    return explain(recommender._policy_partition, recommender._registry.encode_known(features), row)
 
 
 @pytest.mark.parametrize("policy", WITH_EXAMPLE)

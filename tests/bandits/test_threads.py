@@ -8,7 +8,7 @@ from threading import Barrier
 import numba
 
 from evenhand import Recommender
-from evenhand.bandits.kernels import specialise
+from evenhand.bandits.numeric.jit import specialise
 
 THREADS = 8
 ROUNDS = int(os.environ.get("TEST_THREAD_ROUNDS", 8000))

@@ -1,8 +1,8 @@
-"""Small standings whose figures can be checked by hand."""
+"""Small measures whose figures can be checked by hand."""
 
 import math
 
-from evenhand.bandits.measures import BINS, Counts, Standing, measure
+from evenhand.bandits.metrics.measures import BINS, PartitionCounts, PolicyMeasures, measure
 
 
 def measures(accuracies=(0, 0.5, 1, 1), plays=None, segments=None, members=None):
@@ -12,7 +12,7 @@ def measures(accuracies=(0, 0.5, 1, 1), plays=None, segments=None, members=None)
     histogram = [0] * (BINS + 1)
     for accuracy in accuracies:
         histogram[math.ceil(accuracy * BINS)] += 1
-    counts = Counts(
+    counts = PartitionCounts(
         rounds=10 * len(accuracies),
         reward=10 * sum(accuracies),
         arm_plays=list(plays.values()),
@@ -27,6 +27,6 @@ def measures(accuracies=(0, 0.5, 1, 1), plays=None, segments=None, members=None)
     return measure([counts], dict.fromkeys(plays, True), columns, ["city"] if segments else [])
 
 
-def standing(*arguments, recent=None, **options):
+def measured(*arguments, recent=None, **options):
     lifetime = measures(*arguments, **options)
-    return Standing(lifetime, recent or lifetime)
+    return PolicyMeasures(lifetime, recent or lifetime)

@@ -1,7 +1,7 @@
 import msgspec
 import numpy as np
 
-from evenhand.bandits.measures import Standing
+from evenhand.bandits.metrics.measures import PolicyMeasures
 from evenhand.dashboards.live_page import CurveHistory, live_data
 from tests.dashboards.examples import measures
 
@@ -9,11 +9,11 @@ GOOD, BAD = measures([1, 1]), measures([0, 0])
 
 
 def at(rounds, recent=GOOD):
-    return {"a": Standing(msgspec.structs.replace(GOOD, rounds=rounds), recent)}
+    return {"a": PolicyMeasures(msgspec.structs.replace(GOOD, rounds=rounds), recent)}
 
 
-def curve(history, standings, span):
-    data = msgspec.json.decode(live_data("shop", standings, history, 0, {}))
+def curve(history, policy_measures, span):
+    data = msgspec.json.decode(live_data("shop", policy_measures, history, 0, {}))
     return np.array(data["policies"][0][span]["curve"], dtype=float)
 
 
@@ -32,8 +32,8 @@ def test_a_curve_leaves_out_what_rests_on_a_handful_of_rounds_or_users():
     history = CurveHistory()
     for second, (rounds, judged) in enumerate([(1, 0), (500, 1), (5000, 400), (10_000, 800)]):
         now = msgspec.structs.replace(GOOD, rounds=rounds, judged_users=judged)
-        history.record(second, standings := {"a": Standing(now, GOOD)})
-    rounds, _, _, unserved, _ = curve(history, standings, "lifetime").T
+        history.record(second, policy_measures := {"a": PolicyMeasures(now, GOOD)})
+    rounds, _, _, unserved, _ = curve(history, policy_measures, "lifetime").T
     assert list(rounds) == [500, 5000, 10_000]
     assert list(np.isnan(unserved)) == [True, False, False]
 
@@ -50,9 +50,9 @@ def test_workers_that_report_seldom_are_not_stale_in_between():
 def test_a_collapse_after_a_long_run_fills_a_fair_part_of_the_recent_curve():
     history = CurveHistory()
     for second in range(10_000):
-        standings = at(1 + second, GOOD if second < 9820 else BAD)
-        history.record(second, standings)
-    accuracy = curve(history, standings, "recent")[:, 1]
+        policy_measures = at(1 + second, GOOD if second < 9820 else BAD)
+        history.record(second, policy_measures)
+    accuracy = curve(history, policy_measures, "recent")[:, 1]
     assert 0.15 < np.mean(accuracy == 0) < 0.25  # three minutes of fifteen
 
 

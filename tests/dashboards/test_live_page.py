@@ -10,7 +10,7 @@ from aiohttp import web
 from playwright.sync_api import expect, sync_playwright
 
 from evenhand.dashboards.live_page import CurveHistory, live_data, live_routes
-from tests.dashboards.examples import measures, standing
+from tests.dashboards.examples import measured, measures
 from tests.support import need
 
 expect.set_options(timeout=30_000)
@@ -21,7 +21,7 @@ class Monitor:
 
     def __init__(self):
         self.history, self.age, self.name = CurveHistory(), 0.5, "shop"
-        self.show({"linucb": standing([0, 0.5, 1, 1])})
+        self.show({"linucb": measured([0, 0.5, 1, 1])})
         app = web.Application()
         app.add_routes(live_routes(self.data))
         self.loop, self.runner = asyncio.new_event_loop(), web.AppRunner(app)
@@ -31,11 +31,13 @@ class Monitor:
         self.url = f"http://127.0.0.1:{self.runner.addresses[0][1]}/"
 
     def data(self):
-        return live_data(self.name, self.standings, self.history, self.age, {"dataset": self.name})
+        return live_data(
+            self.name, self.policy_measures, self.history, self.age, {"dataset": self.name}
+        )
 
-    def show(self, standings):
-        self.history.record(self.history.time + 5, standings)
-        self.standings = standings
+    def show(self, policy_measures):
+        self.history.record(self.history.time + 5, policy_measures)
+        self.policy_measures = policy_measures
 
     def wait(self, coroutine):
         asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
@@ -84,7 +86,7 @@ def test_it_updates_without_a_reload(page, monitor):
     page.goto(monitor.url)
     expect(figures(page)).to_have_text(["62.5%", "25.0%", "80.0%"])
     expect(page.locator("#status")).to_have_text("Live")
-    monitor.show({"linucb": standing([0, 1, 1, 1, 1], recent=measures([0, 0, 0, 1]))})
+    monitor.show({"linucb": measured([0, 1, 1, 1, 1], recent=measures([0, 0, 0, 1]))})
     expect(figures(page)).to_have_text(["80.0%", "20.0%", "80.0%"])
     assert page.locator("#accuracy path").get_attribute("d").count("L") == 1
     page.get_by_text("Recent", exact=True).click()
@@ -103,21 +105,21 @@ def test_it_says_when_a_worker_or_the_monitor_has_gone_silent(page, monitor):
     expect(figures(page).first).to_have_text("62.5%")
 
 
-@pytest.mark.parametrize("standings", [{}, {"linucb": standing([])}])
-def test_before_any_round_it_waits_and_shows_no_figure(page, monitor, standings):
+@pytest.mark.parametrize("policy_measures", [{}, {"linucb": measured([])}])
+def test_before_any_round_it_waits_and_shows_no_figure(page, monitor, policy_measures):
     monitor.age = math.inf
-    monitor.show(standings)
+    monitor.show(policy_measures)
     page.goto(monitor.url)
     expect(page.locator("#status")).to_have_text("Waiting for the workers")
     expect(page.locator("#accuracy")).to_have_text("No settled rounds")
-    expect(figures(page)).to_have_text(["–"] * 3 * len(standings))
+    expect(figures(page)).to_have_text(["–"] * 3 * len(policy_measures))
 
 
 def test_names_from_data_are_text_and_long_ones_fit_a_phone(page, monitor):
     markup = "<b>bold</b><img src=x>" + "w" * 200
     named = {"plays": {markup: 40}, "segments": {markup: (40, 25)}, "members": {markup: 40}}
     monitor.name = markup
-    monitor.show({markup: standing(**named)})
+    monitor.show({markup: measured(**named)})
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(monitor.url)
     for place in ("#name", "#facts", "#policies", "#arms", "#segments", "#members"):
@@ -127,7 +129,7 @@ def test_names_from_data_are_text_and_long_ones_fit_a_phone(page, monitor):
 
 
 def test_axes_suit_a_click_rate_of_two_percent(page, monitor):
-    monitor.show({"thompson": standing([0.01] * 199 + [1])})
+    monitor.show({"thompson": measured([0.01] * 199 + [1])})
     monitor.history = CurveHistory()
     page.goto(monitor.url)
     for chart in ("#accuracy", "#users"):

@@ -16,15 +16,15 @@ from evenhand.dashboards.metrics import (
     WorkerGauges,
     WorkerMetrics,
 )
-from tests.dashboards.examples import measures, standing
+from tests.dashboards.examples import measured, measures
 from tests.support import need
 
 DOCS = Path(__file__).parents[2] / "docs" / "dashboards.md"
 
 
-def quality(**standings):
+def quality(**policy_measures):
     registry = CollectorRegistry()
-    registry.register(QualityCollector("shop", lambda: standings))
+    registry.register(QualityCollector("shop", lambda: policy_measures))
     return registry
 
 
@@ -39,7 +39,7 @@ def samples(registry, metric=""):
 
 def test_quality_figures_are_those_of_the_measures():
     cities = {"Angers": (30, 24), "Paris": (10, 1)}
-    registry = quality(a=standing([0, 0.5, 1, 1], segments=cities, members={"linucb": 40}))
+    registry = quality(a=measured([0, 0.5, 1, 1], segments=cities, members={"linucb": 40}))
     expected = [
         ("rounds_total", {}, 40),
         ("reward_total", {}, 25),
@@ -65,7 +65,7 @@ def test_quality_figures_are_those_of_the_measures():
 
 def test_a_recent_collapse_shows_beside_a_good_lifetime():
     collapsed = measures([0, 0, 0, 1], plays={"concert": 40, "museum": 0})
-    registry = quality(a=standing([1] * 1000, recent=collapsed))
+    registry = quality(a=measured([1] * 1000, recent=collapsed))
     assert value(registry, "accuracy", policy="a") == 1
     assert value(registry, "recent_accuracy", policy="a") == 0.25
     assert value(registry, "recent_diversity", policy="a") == 0
@@ -74,7 +74,7 @@ def test_a_recent_collapse_shows_beside_a_good_lifetime():
 
 
 def test_an_idle_span_reports_no_accuracy_rather_than_zero():
-    registry = quality(a=standing(recent=measures([])))
+    registry = quality(a=measured(recent=measures([])))
     assert [sample.name for sample in samples(registry, "recent_")] == ["evenhand_recent_rounds"]
 
 
@@ -84,12 +84,12 @@ def test_ten_thousand_arms_make_few_series_now_and_over_time():
     for _ in range(20):
         plays = {f"arm {i}": int(n) for i, n in enumerate(generator.poisson(3, 10_000))}
         plays |= {"hit": 5000, "(other)": 4000}
-        arms = samples(quality(a=standing(plays=plays)), "recent_arm_plays")
+        arms = samples(quality(a=measured(plays=plays)), "recent_arm_plays")
         assert sum(arm.value for arm in arms) == sum(plays.values())
         named |= {arm.labels["arm"] for arm in arms}
     assert named == {"hit", "(other)"}
     popular = {f"arm {i}": 10_000 // (1 + i) for i in range(10_000)}
-    assert len(samples(quality(a=standing(plays=popular)), "arm_plays")) <= MAX_NAMED_ARMS + 1
+    assert len(samples(quality(a=measured(plays=popular)), "arm_plays")) <= MAX_NAMED_ARMS + 1
 
 
 @pytest.mark.parametrize("batch", [1, 7, 5000])
@@ -132,7 +132,7 @@ def test_a_workers_counters_add_and_its_gauges_replace():
 def roles():
     gateway = GatewayMetrics("shop")
     gateway.answered("decide", 200, 0.01)
-    awkward = standing(plays={'a "b"\n\\': 40, "é": 1})
+    awkward = measured(plays={'a "b"\n\\': 40, "é": 1})
     return {
         "the monitor": quality(a=awkward),
         "each worker": WorkerMetrics("shop").registry,

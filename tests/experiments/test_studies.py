@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from evenhand import InvalidInput
-from evenhand.bandits.spec import parse_specs
+from evenhand.bandits.policies.spec import parse_specs
 from evenhand.experiments import trials
 from evenhand.experiments.simulation import simulate
 from evenhand.experiments.studies import frontier, lists, regret, run_study, runner

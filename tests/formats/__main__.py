@@ -6,7 +6,7 @@ It never rewrites one. It starts a broker if it needs one, unless TEST_KAFKA nam
 """
 
 from benchmarks.system import kafka
-from evenhand.streams.manifest import FORMAT
+from evenhand.streams.state.manifest import FORMAT
 from tests.formats.name_sample import write_name_sample
 from tests.formats.reader import SAMPLES
 from tests.formats.recommender_samples import missing_samples

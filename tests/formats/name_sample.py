@@ -13,10 +13,10 @@ import shutil
 from contextlib import closing
 
 from evenhand import read_log
-from evenhand.bandits.catalogue import Change
-from evenhand.streams import cluster
-from evenhand.streams.changes import encode_change
+from evenhand.bandits.catalogue.catalogue import CatalogueChange
 from evenhand.streams.events import partition_of
+from evenhand.streams.kafka import connections
+from evenhand.streams.state.catalogue_records import encode_change
 from tests.formats.records import records_of, write_records
 from tests.support import eventually
 
@@ -56,7 +56,7 @@ def write_name_sample(system, target):
     system.set(config=folder / "evenhand.toml")
     _hide_host_name(system)
 
-    _serve_under_earlier_terms(system)
+    _serve_under_earlier_settings(system)
     system.set(snapshot_interval=6)  # long enough to be killed between two snapshots
     worker = system.start("worker").ready()
     _serve(system, folder)
@@ -75,7 +75,7 @@ def _hide_host_name(system):
     system.env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
-def _serve_under_earlier_terms(system):
+def _serve_under_earlier_settings(system):
     worker = system.start("worker", env={"EVENHAND_WAIT": "1", "EVENHAND_SNAPSHOT_INTERVAL": "2"})
     worker.ready()
     _decide(system, "defaulted", 6)
@@ -87,8 +87,8 @@ def _serve_under_earlier_terms(system):
 def _serve(system, folder):
     for arm, price in (("c", 1), ("d", 2)):
         _run(system, "arms", "add", arm, "--features", json.dumps({"price": price, "shelf": arm}))
-    with closing(cluster.producer(system.settings)) as producer:  # as a replay would
-        [record] = encode_change(Change(dataset=("sample", "0123456789abcdef")))
+    with closing(connections.producer(system.settings)) as producer:  # as a replay would
+        [record] = encode_change(CatalogueChange(dataset=("sample", "0123456789abcdef")))
         producer.send(system.topics.catalogue, record).get(timeout=30)
     rows = [
         {"user": user, "features": {"age": 0.5}, "arms": [arm], "reward": reward}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from evenhand import Recommender
 from evenhand.agents.gateway import personalizer
-from evenhand.bandits.features import MAX_VALUE, FeatureRules, flatten
+from evenhand.bandits.inputs.features import MAX_VALUE, FeatureRules, flatten
 from evenhand.streams.events import (
     DecisionEvent,
     decode_context,

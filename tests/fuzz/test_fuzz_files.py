@@ -74,9 +74,9 @@ def workbook(grid):
 
 
 def zipped(files):
-    with ZipFile(content := BytesIO(), "w") as archive:
+    with ZipFile(content := BytesIO(), "w") as topic_reader:
         for name, data in files.items():
-            archive.writestr(name, data)
+            topic_reader.writestr(name, data)
     return content.getvalue()
 
 
@@ -86,8 +86,8 @@ def parquet(records):
 
 
 def unzipped(content):
-    with ZipFile(BytesIO(content)) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
+    with ZipFile(BytesIO(content)) as topic_reader:
+        return {name: topic_reader.read(name) for name in topic_reader.namelist()}
 
 
 CSV, PARTS, SHEET = delimited(GRID), unzipped(workbook(GRID)), "xl/worksheets/sheet1.xml"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from evenhand import Recommender
 from evenhand.bandits.policies import POLICIES
-from evenhand.bandits.spec import parse_spec, parse_specs
+from evenhand.bandits.policies.spec import parse_spec, parse_specs
 from evenhand.streams.settings import Settings, load_settings
 from tests.fuzz.strategies import SCALE, altered, damaged, examples, scalars, unless_refused
 

@@ -71,7 +71,7 @@ def _send_mess(system):
 
     lists = [f"list-{number}" for number in range(8)]
     logged = {"log": "old", "row": 0, "policies": ["linucb"], "arms": ["jam"], "features": {"a": 2}}
-    lesson = {"id": "row", "user": "elder", "type": "logged", "reward": 1, "logged": logged}
+    row = {"id": "row", "user": "elder", "type": "logged", "reward": 1, "logged": logged}
     system.send(
         "rewards",
         event("twice", reward=0.25),
@@ -86,9 +86,9 @@ def _send_mess(system):
         {"id": "anonymous", "reward": 1},
         *(event(id, reward=1) for id in lists),  # which does not fit a list
         *(event(id, rewards={"tea": 0.5, "oil": 0.75}) for id in lists),
-        lesson,
-        lesson,
-        lesson | {"logged": logged | {"row": 1, "policies": ["nobody"]}},
+        row,
+        row,
+        row | {"logged": logged | {"row": 1, "policies": ["nobody"]}},
         b"not json",
     )
     elsewhere = 1 - partition_of(b"mess", 2)

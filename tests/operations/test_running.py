@@ -7,10 +7,10 @@ import pytest
 import zstandard
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.operations.archive import open_archive
-from evenhand.operations.audit import audit
+from evenhand.operations.audit.checks import audit
+from evenhand.operations.topic_reader import open_topics
 from evenhand.replay.logs import load_log
-from evenhand.streams.snapshots import PRIVATE, SHARED
+from evenhand.streams.state.snapshots import PRIVATE, SHARED
 from tests.operations.shop import ARMS, JOINED, PLAIN_ROUNDS, USERS, VISITS, command, open_shop
 from tests.support import eventually
 
@@ -84,7 +84,7 @@ def test_explain_gives_the_estimate_of_a_regression_over_all_partitions(shop):
         city, is_mess = features.get("city"), "likes" in features
         return [1, features.get("age", 0), city == "Angers", city == "Brest", is_mess]
 
-    # "jam" also had a lesson from the warm start.
+    # "jam" also learned from the warm start.
     command(shop, "export", shop.folder / "linucb.jsonl", "--policy", "linucb")
     rounds = [r for r in load_log(shop.folder / "linucb.jsonl").rounds if r.arms[0] == "tea"]
     x, y = np.array([row(r.features) for r in rounds], float), [r.rewards[0] for r in rounds]
@@ -165,8 +165,8 @@ def test_too_large_a_catalogue_is_refused_with_the_figure(shop):
 
 def live_state(shop):
     """Return all that a compacted `.state` would keep, with its chunks unpacked."""
-    with open_archive(shop.settings) as archive:
-        snapshots = [archive.snapshot(number) for number in range(archive.partitions)]
+    with open_topics(shop.settings) as topic_reader:
+        snapshots = [topic_reader.snapshot(number) for number in range(topic_reader.partitions)]
     held = []
     for snapshot in snapshots:
         assert {key.split(b"/")[0] for key in snapshot.records} <= {b"0", b"%d" % snapshot.epoch}

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
-from evenhand.operations.comparison import Sample, compare
+from evenhand.operations.ab_comparison import RewardSample, compare
 from evenhand.operations.unserved import over_represented
 
 
 def sample(rounds, reward, anonymous=(0, 0)):
     users = np.column_stack([rounds, reward]).astype(float)
-    return Sample(users, *(users.sum(axis=0) + anonymous))
+    return RewardSample(users, *(users.sum(axis=0) + anonymous))
 
 
 def interval(ours, theirs):
@@ -60,7 +60,7 @@ def test_a_number_is_named_by_its_side_of_the_median_and_noise_is_not_named():
         noise = [{f"noise={n}": 1.0 for n in draws.choice(50, 5)} for _ in range(count)]
         return [each | {"age": float(draws.integers(*ages))} for each in noise]
 
-    [trait] = over_represented(users(40, (70, 90)), users(400, (20, 90)))
-    assert trait.feature.startswith("age > ") and trait.unserved == 1
+    [share] = over_represented(users(40, (70, 90)), users(400, (20, 90)))
+    assert share.feature.startswith("age > ") and share.unserved == 1
     assert over_represented(users(40, (20, 90)), users(400, (20, 90))) == []
     assert over_represented([{}], [{}]) == []

@@ -9,25 +9,25 @@ import msgspec
 import pytest
 from kafka import TopicPartition
 
-from evenhand.bandits.blocks import Block
 from evenhand.bandits.errors import Failure, InvalidInput
-from evenhand.bandits.partition import Blocks, Private
-from evenhand.bandits.round import Round
-from evenhand.operations.archive import open_archive
-from evenhand.operations.audit import audit
+from evenhand.bandits.join.pending_decision import PendingDecision
+from evenhand.bandits.numeric.blocks import ArrayBlock
+from evenhand.bandits.state.partition import Blocks, PrivateState
+from evenhand.operations.audit.checks import audit
+from evenhand.operations.topic_reader import open_topics
 from evenhand.replay.logs import load_log
-from evenhand.streams import cluster
 from evenhand.streams.events import partition_of
-from evenhand.streams.snapshots import (
+from evenhand.streams.kafka import connections
+from evenhand.streams.kafka.topics import members_of
+from evenhand.streams.state.snapshots import (
     MARKS,
     PRIVATE,
     SUMMARY,
     SUMS,
-    Segment,
+    SnapshotSegment,
     SnapshotWriter,
     claim_key,
 )
-from evenhand.streams.topics import members_of
 from tests.operations.shop import PLAIN_ROUNDS, USERS, command, open_shop
 from tests.support import eventually
 
@@ -41,7 +41,7 @@ def shop(broker, tmp_path_factory):
     with open_shop(broker, tmp_path_factory.mktemp("shop")) as system:
         system.roles[0].terminate()
         system.roles[0].wait()
-        with cluster.admin_client(system.settings) as admin:
+        with connections.admin_client(system.settings) as admin:
             eventually(lambda: not members_of(admin, system.name, "worker"))
         yield system
 
@@ -49,12 +49,14 @@ def shop(broker, tmp_path_factory):
 def store(shop, state, kind="state"):
     """Write a snapshot under a new epoch, as a worker would."""
     topic = getattr(shop.topics, kind)
-    with closing(cluster.producer(shop.settings)) as producer:
+    with closing(connections.producer(shop.settings)) as producer:
         claim = producer.send(shop.topics.state, b"{}", claim_key("test"), partition=HOME)
         writer = SnapshotWriter(claim.get(timeout=30).offset)
         for stream in (SUMMARY, SUMS, MARKS, PRIVATE):
             for place, segment in enumerate(getattr(state, stream)):
-                segments = {stream: Segment(msgspec.msgpack.encode(segment), is_base=not place)}
+                segments = {
+                    stream: SnapshotSegment(msgspec.msgpack.encode(segment), is_base=not place)
+                }
                 plan = writer.plan(segments, state.manifest)
                 for key, value in plan.chunks:
                     producer.send(topic, state.spoil(value), key, partition=HOME)
@@ -64,10 +66,10 @@ def store(shop, state, kind="state"):
 
 @contextmanager
 def tampered(shop, change, kinds=("state",)):
-    with open_archive(shop.settings) as archive:
-        snapshot = archive.snapshot(HOME)
+    with open_topics(shop.settings) as topic_reader:
+        snapshot = topic_reader.snapshot(HOME)
     state = SimpleNamespace(manifest=snapshot.manifest, spoil=bytes, spoil_manifest=bytes)
-    for stream, kind in {SUMMARY: dict, SUMS: Blocks, MARKS: dict, PRIVATE: Private}.items():
+    for stream, kind in {SUMMARY: dict, SUMS: Blocks, MARKS: dict, PRIVATE: PrivateState}.items():
         setattr(state, stream, list(snapshot.segments(stream, kind)))
     change(changed := deepcopy(state))
     try:
@@ -87,13 +89,15 @@ def nudge(label, path, column=0, amount=1.0):
             if (block := arrays.get(label, {}).get(path)) and block.shape[0]:
                 values = block.values().copy()
                 values[0].flat[column] += amount
-                arrays[label][path] = Block(block.dtype, block.shape, values.tobytes(), block.rows)
+                arrays[label][path] = ArrayBlock(
+                    block.dtype, block.shape, values.tobytes(), block.rows
+                )
 
     return change
 
 
 def open_a_round(state):
-    state.private[-1].join.rounds[b"0123456789abcdef"] = Round("random", 0, b"")
+    state.private[-1].join.rounds[b"0123456789abcdef"] = PendingDecision("random", 0, b"")
 
 
 def spoil_chunks(state):
@@ -101,7 +105,7 @@ def spoil_chunks(state):
 
 
 def cut(shop, kind, offset):
-    with cluster.admin_client(shop.settings) as admin:
+    with connections.admin_client(shop.settings) as admin:
         admin.delete_records({TopicPartition(getattr(shop.topics, kind), HOME): offset})
 
 
@@ -138,8 +142,8 @@ def test_audit_exits_1_on_a_difference_and_0_without(shop):
 def test_audit_finds_contexts_that_were_skipped_or_decided_twice(shop):
     first = next(d for d in shop.events("decisions") if d["user"] == USERS[0])
     events = [{"id": first["id"], "user": USERS[0]}, {"id": "skipped", "user": USERS[0]}]
-    stray = {"id": "never forwarded", "user": STRANGER}
-    repeat, _, last = shop.send("contexts", *events, stray, partition=HOME)
+    misplaced = {"id": "never forwarded", "user": STRANGER}
+    repeat, _, last = shop.send("contexts", *events, misplaced, partition=HOME)
     shop.send("decisions", first)  # a frozen worker's second try, which is no fault
     assert audit(shop.settings).verdict == "agrees"
     shop.send("decisions", first | {"offset": repeat.offset, "deferred": True})
@@ -197,7 +201,7 @@ def test_a_round_whose_reward_was_deleted_is_not_exported_as_unrewarded(shop, tm
 
 def test_rewards_are_exported_after_topics_were_given_more_partitions(shop, tmp_path):
     command(shop, "export", before := tmp_path / "before.jsonl")
-    with cluster.admin_client(shop.settings) as admin:
+    with connections.admin_client(shop.settings) as admin:
         admin.create_partitions({shop.topics.decisions: 4})
         eventually(lambda: len(admin.describe_topics([shop.topics.decisions])[0]["partitions"]) > 2)
     command(shop, "export", after := tmp_path / "after.jsonl")
@@ -206,12 +210,12 @@ def test_rewards_are_exported_after_topics_were_given_more_partitions(shop, tmp_
 
 def test_reset_asks_and_then_deletes_this_name_alone(shop):
     def held():
-        with cluster.admin_client(shop.settings) as admin:
+        with connections.admin_client(shop.settings) as admin:
             names = [*admin.list_topics(), *(group["group_id"] for group in admin.list_groups())]
         return {name for name in names if name.startswith(shop.name)}
 
     neighbour = f"{shop.name}.other.state"
-    with cluster.admin_client(shop.settings) as admin:
+    with connections.admin_client(shop.settings) as admin:
         admin.create_topics({neighbour: {"num_partitions": 1}})
     everything = {*shop.topics, f"{shop.name}.worker", neighbour}
     assert command(shop, "reset", input="n\n").exit_code == 1

@@ -31,10 +31,10 @@ def reward(gateway, **feedback):
     return post(gateway, "/v1/reward", feedback)
 
 
-def outcomes(overview):
+def outcomes(share_reader):
     """Add up how the decisions and rewards of all partitions ended, leaving out zeros."""
     total = {}
-    for manifest in overview.shares.complete():
+    for manifest in share_reader.shares.complete():
         for outcome, count in manifest.stats.outcomes.items():
             total[outcome] = total.get(outcome, 0) + count
     return {outcome: count for outcome, count in total.items() if count}

@@ -21,8 +21,8 @@ def frozen(role):
         role.send_signal(signal.SIGCONT)
 
 
-def rounds(overview):
-    return sum(m.stats.totals["linucb"][0][0] for m in overview.shares.complete())
+def rounds(share_reader):
+    return sum(m.stats.totals["linucb"][0][0] for m in share_reader.shares.complete())
 
 
 def test_nothing_is_learned_from_a_timeout_and_no_retry_gets_its_decision(shop):

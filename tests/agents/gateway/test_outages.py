@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from evenhand import Client
-from evenhand.streams.broker import Broker
+from evenhand.streams.kafka.broker import Broker
 from tests.agents.gateway.callers import decide, outcomes, reward
 from tests.support import eventually, free_port
 from tests.system import System

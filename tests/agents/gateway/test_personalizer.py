@@ -41,9 +41,9 @@ def test_it_ranks_rewards_and_learns(client, shop):
 
 def test_a_deferred_event_teaches_only_once_it_is_activated(client, shop):
     def rounds_and_outcomes():
-        overview = shop.drained()
-        rounds = sum(m.stats.totals["linucb"][0][0] for m in overview.shares.complete())
-        return rounds, outcomes(overview)
+        share_reader = shop.drained()
+        rounds = sum(m.stats.totals["linucb"][0][0] for m in share_reader.shares.complete())
+        return rounds, outcomes(share_reader)
 
     rounds, before = rounds_and_outcomes()
     for id in ("{shown}/é 1", "unseen", "unseen-too"):

@@ -21,7 +21,7 @@ def in_turn(users, visits):
 
 
 def state_of(recommender):
-    return recommender._part.seats()[0].player.state
+    return recommender._policy_partition.bound_slots()[0].selector.state
 
 
 def own_arm(user, _, arm):

@@ -5,23 +5,23 @@ import pytest
 
 from evenhand import Recommender
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.layout import ARMS, USERS, allocate, bind, described
-from evenhand.bandits.measures import Unserved, diversity
-from evenhand.bandits.policies.criteria import criteria
-from evenhand.bandits.policies.member_selector import member_selector
-from evenhand.bandits.spec import parse_spec
+from evenhand.bandits.metrics.measures import UnservedRule, diversity
+from evenhand.bandits.numeric.layout import ARMS, USERS, allocate, bind, described
+from evenhand.bandits.policies.components.criteria import criteria
+from evenhand.bandits.policies.components.member_selector import member_selector
+from evenhand.bandits.policies.spec import parse_spec
 
 NAMES = list("abcdef")
 
 
-def allocated(blueprint):
+def allocated(state_layout):
     arrays = {}
-    allocate(arrays, described(blueprint), {ARMS: 3, USERS: 2})
-    return bind(blueprint, arrays)
+    allocate(arrays, described(state_layout), {ARMS: 3, USERS: 2})
+    return bind(state_layout, arrays)
 
 
 def shares(recommender):
-    counts = recommender._part.counts(Unserved())
+    counts = recommender._policy_partition.counts(UnservedRule())
     return {name: rounds / counts.rounds for name, rounds in counts.member_rounds.items()}
 
 
@@ -49,22 +49,22 @@ def test_diversity_alone_comes_near_the_most_diverse_member():
 
 
 def test_linucb_learns_from_personal_on_first_visits_only():
-    def lessons(users):
+    def learned_by_member(users):
         recommender = Recommender("portfolio", NAMES, 0)
         for user in users:
             recommender.reward(recommender.decide(user).id, 1)
-        linucb = recommender._part.seats()[0].player.state.members[0]
+        linucb = recommender._policy_partition.bound_slots()[0].selector.state.members[0]
         return linucb.ridge.gram[:, 0, 0].sum() / len(users), shares(recommender)["personal"]
 
-    learned, by_personal = lessons(["regular"] * 90)
+    learned, by_personal = learned_by_member(["regular"] * 90)
     assert by_personal > 0.2
     assert learned == pytest.approx(1 - by_personal)
-    assert lessons(range(90))[0] == 1
+    assert learned_by_member(range(90))[0] == 1
 
 
 def test_exp3_learns_from_its_own_rounds_only_and_ucb_from_all():
     recommender = played("portfolio:members=exp3+ucb", rounds=200)
-    state = recommender._part.seats()[0].player.state
+    state = recommender._policy_partition.bound_slots()[0].selector.state
     exp3, ucb = state.members
     assert exp3.rounds.total[0] == state.ledger.rounds[0] < 200 == ucb.means.rounds.total[0]
 
@@ -72,7 +72,7 @@ def test_exp3_learns_from_its_own_rounds_only_and_ucb_from_all():
 def test_log_teaches_every_member_and_credits_none():
     recommender = Recommender("portfolio", NAMES, 0)
     recommender.warm_start([{"user": "u", "arms": ["c"], "reward": 1}] * 3)
-    state = recommender._part.seats()[0].player.state
+    state = recommender._policy_partition.bound_slots()[0].selector.state
     assert [member.ridge.theta[2, 0] for member in state.members[:2]] == pytest.approx([3 / 4] * 2)
     assert state.members[2].user_records(0) == {2: (3, 3)}
     assert not state.ledger.rounds.any()
@@ -100,7 +100,7 @@ def test_bad_parameters_are_named(parameters, message):
 
 def test_member_that_needs_one_partition_is_refused_with_more():
     with pytest.raises(InvalidInput, match="'neural' needs a single partition"):
-        parse_spec("portfolio:members=ucb+neural").policy.blueprint(2)
+        parse_spec("portfolio:members=ucb+neural").policy.state_layout(2)
 
 
 def test_merit_for_diversity_is_its_slope():

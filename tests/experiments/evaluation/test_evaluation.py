@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from evenhand import InvalidInput, Recommender, read_log
-from evenhand.bandits.saved import read_saved
-from evenhand.bandits.spec import parse_spec, parse_specs
+from evenhand.bandits.policies.spec import parse_spec, parse_specs
+from evenhand.bandits.state.saved import read_saved
 from evenhand.experiments.evaluation import evaluate
 from evenhand.experiments.evaluation.target_policy import TargetPolicy
 from evenhand.replay.logs import write_log

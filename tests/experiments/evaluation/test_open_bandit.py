@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from evenhand import Recommender, read_log
-from evenhand.bandits.saved import read_saved
+from evenhand.bandits.state.saved import read_saved
 from evenhand.experiments.evaluation import evaluate
 from evenhand.replay.logs import load_log
 from tests.support import need

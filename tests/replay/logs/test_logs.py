@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from evenhand import InvalidInput, Recommender, read_log
-from evenhand.bandits.features import FeatureRules, flatten
+from evenhand.bandits.inputs.features import FeatureRules, flatten
 from evenhand.replay.logs import FORMATS, LogColumns, LoggedRound, load_log, write_log, writing
 from tests.replay.logs.sample_log import ARMS, TASTES, make_rounds
 
@@ -28,8 +28,8 @@ AWKWARD = [
 
 
 def as_a_model_sees(round_):
-    traits = {arm: flatten(each, FeatureRules()) for arm, each in round_.arm_features.items()}
-    return replace(round_, features=flatten(round_.features, FeatureRules()), arm_features=traits)
+    flat = {arm: flatten(each, FeatureRules()) for arm, each in round_.arm_features.items()}
+    return replace(round_, features=flatten(round_.features, FeatureRules()), arm_features=flat)
 
 
 def written(tmp_path, text, name="log.csv"):

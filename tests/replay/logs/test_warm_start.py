@@ -6,20 +6,20 @@ import pytest
 from msgspec.structs import replace
 
 from evenhand import InvalidInput, Recommender, read_log
-from evenhand.bandits.catalogue import Change
-from evenhand.bandits.features import FeatureRules
-from evenhand.bandits.join import Join, Terms
-from evenhand.bandits.learner import Learner
-from evenhand.bandits.partition import Blocks, Partition
+from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.bandits.inputs.features import FeatureRules
+from evenhand.bandits.join.reward_join import JoinConfig, RewardJoin
 from evenhand.bandits.policies.base import NO_USER
-from evenhand.bandits.spec import parse_spec
+from evenhand.bandits.policies.spec import parse_spec
+from evenhand.bandits.state.model_registry import ModelRegistry
+from evenhand.bandits.state.partition import Blocks, Partition
 from evenhand.replay.logs import load_log, write_log
 from evenhand.replay.logs.training_log import TrainingLog
 from evenhand.replay.logs.warm_start import send_log
 from evenhand.replay.preflight import wait_for_roles
-from evenhand.streams.announce import announce
-from evenhand.streams.overview import Overview
-from evenhand.streams.snapshots import SUMS
+from evenhand.streams.state.catalogue_writer import publish_change
+from evenhand.streams.state.share_reader import ShareReader
+from evenhand.streams.state.snapshots import SUMS
 from tests.replay.logs.sample_log import ARMS, TASTES, as_log, make_rounds
 from tests.support import eventually
 from tests.system import System
@@ -39,17 +39,17 @@ def serving(broker, tmp_path_factory):
 
 def live_scores(system, label):
     """Score each context with the sum of the partitions' shares."""
-    with Overview(system.settings, PARTITIONS, [SUMS]) as overview:
-        learner = Learner(overview.catalogue, PARTITIONS)
-        model = learner.add_model(parse_spec(label))
-        for number, share in enumerate(overview.shares):
-            partition = Partition(learner, Join(Terms(1, 1)), number)
+    with ShareReader(system.settings, PARTITIONS, [SUMS]) as share_reader:
+        registry = ModelRegistry(share_reader.catalogue, PARTITIONS)
+        model = registry.add_model(parse_spec(label))
+        for number, share in enumerate(share_reader.shares):
+            partition = Partition(registry, RewardJoin(JoinConfig(1, 1)), number)
             for sums in share.segments(SUMS, Blocks):
                 partition.load_sums({label: sums[label]} if label in sums else {})
     model.refresh()
-    arms = np.array([learner.catalogue.index[arm] for arm in ARMS])
-    consider = partition.parts[label].consider
-    return np.array([consider(learner.encode_known(x), NO_USER, arms)[0] for x in CONTEXTS])
+    arms = np.array([registry.catalogue.index[arm] for arm in ARMS])
+    consider = partition.policies[label].consider
+    return np.array([consider(registry.encode_known(x), NO_USER, arms)[0] for x in CONTEXTS])
 
 
 def test_each_row_is_learned_once_as_a_recommender_learns_it(serving, tmp_path):
@@ -86,13 +86,13 @@ def test_each_row_is_learned_once_as_a_recommender_learns_it(serving, tmp_path):
 
 def test_a_bad_row_or_label_is_refused_before_anything_is_sent(serving):
     rounds, sent = make_rounds(20, seed=1), len(serving.records("rewards"))
-    with serving.overview() as overview:
+    with serving.share_reader() as share_reader:
         with pytest.raises(InvalidInput, match="did you mean 'spare'"):
-            wait_for_roles(serving.settings, overview, ["spar"], roles=["worker"])
+            wait_for_roles(serving.settings, share_reader, ["spar"], roles=["worker"])
         for features, cause in [({"at": 1e12}, "feature 'at'"), ({"a": "x" * 2**18}, "256 KiB")]:
             log = as_log([*rounds, replace(rounds[0], features=features)])
             with pytest.raises(InvalidInput, match=f"line 21: .*{cause}"):
-                send_log(serving.settings, overview, log, ["spare"])
+                send_log(serving.settings, share_reader, log, ["spare"])
     assert len(serving.records("rewards")) == sent
 
 
@@ -101,11 +101,11 @@ def test_rounds_on_retired_arms_are_skipped_and_rejections_reported(serving):
     rounds[3] = replace(rounds[3], arms=["gone"])
     rounds[7] = replace(rounds[7], features={f"f{n}": 1 for n in range(200)})  # past model_memory
     settings = serving.settings
-    with serving.overview() as overview:
-        wait_for_roles(settings, overview, [], roles=["worker"])
-        announce(settings, overview, Change(arms=["gone"], retire=["gone"]))
-        eventually(lambda: overview.update(0.1) or overview.catalogue.retired)
-        outcome = send_log(settings, overview, as_log(rounds), ["spare"])
+    with serving.share_reader() as share_reader:
+        wait_for_roles(settings, share_reader, [], roles=["worker"])
+        publish_change(settings, share_reader, CatalogueChange(arms=["gone"], retire=["gone"]))
+        eventually(lambda: share_reader.update(0.1) or share_reader.catalogue.retired)
+        outcome = send_log(settings, share_reader, as_log(rounds), ["spare"])
     assert outcome.learned == {"spare": 18} and "such as 'gone'" in outcome.notes[0]
     [rejection] = outcome.rejected
     assert rejection.startswith("log, line 8: ") and "model_memory" in rejection

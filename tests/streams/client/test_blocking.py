@@ -97,10 +97,10 @@ def test_every_round_of_eight_threads_is_counted_once(client, shop):
         assert client.reward(decision.id, int(n % 4 == 0))
         return decision.id, decision.arms
 
-    before = shop.drained().standings()["linucb"].lifetime
+    before = shop.drained().policy_measures()["linucb"].lifetime
     with ThreadPoolExecutor(8) as pool:
         shown = list(pool.map(play, range(400)))
-    after = shop.drained().standings()["linucb"].lifetime
+    after = shop.drained().policy_measures()["linucb"].lifetime
     assert (after.rounds - before.rounds, after.reward - before.reward) == (400, 100)
     logged = [(e["id"], e["arms"]) for e in shop.events("decisions") if "round-" in e["id"]]
     assert sorted(logged) == sorted(shown)

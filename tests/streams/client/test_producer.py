@@ -5,8 +5,8 @@ from aiokafka import TopicPartition
 from aiokafka.errors import NotLeaderForPartitionError
 
 from evenhand.bandits.errors import Failure, InvalidInput
-from evenhand.streams import cluster, wire
 from evenhand.streams.client.producer import OutgoingRecord, ProducerQueue
+from evenhand.streams.kafka import batch_io, connections
 from evenhand.streams.settings import Settings
 
 
@@ -36,16 +36,16 @@ def failures(monkeypatch):
     """The errors of the next writes. Those after them succeed, at offset 7."""
     errors = []
 
-    class Writer(wire.Writer):
+    class BatchWriter(batch_io.BatchWriter):
         async def __aenter__(self):
             raise ConnectionRefusedError
 
         async def write(self, *_):
             if errors:
                 raise errors.pop(0)
-            return [wire.Ack(offset=7, size=1, time=0)]
+            return [batch_io.Ack(offset=7, size=1, time=0)]
 
-    monkeypatch.setattr(wire, "Writer", Writer)
+    monkeypatch.setattr(batch_io, "BatchWriter", BatchWriter)
     return errors
 
 
@@ -55,7 +55,7 @@ def test_a_write_that_may_yet_succeed_is_tried_again(failures):
 
 
 def test_a_refusal_for_good_fails_its_callers_and_not_later_ones(failures):
-    failures.append(wire.NotRetriable("give this user an ACL"))
+    failures.append(batch_io.NotRetriable("give this user an ACL"))
     refused, later = send(Settings(), "rewards", [b"first"], [b"second"])
     assert isinstance(refused, Failure) and "ACL" in str(refused)
     assert later == 7
@@ -63,7 +63,7 @@ def test_a_refusal_for_good_fails_its_callers_and_not_later_ones(failures):
 
 def test_a_record_too_large_for_its_topic_fails_alone(system):
     topic = system.topics.contexts
-    with cluster.admin_client(system.settings) as admin:
+    with connections.admin_client(system.settings) as admin:
         configs = {"max.message.bytes": "2000"}
         admin.create_topics({topic: {"num_partitions": 1, "configs": configs}})
     values = [b"a", b"b", b"x" * 3000, b"c" * 1200, b"d" * 1200]  # the last two fit only apart

@@ -13,9 +13,9 @@ import pytest
 from aiokafka.producer.message_accumulator import MessageAccumulator
 
 from evenhand import Client, InvalidInput
-from evenhand.streams import cluster
 from evenhand.streams.headers import TIMEOUT
-from evenhand.streams.topics import ensure_topics
+from evenhand.streams.kafka import connections
+from evenhand.streams.kafka.topics import ensure_topics
 from tests.support import eventually
 
 CANCEL = {"id": "e1", "user": "ann", "type": "cancel"}
@@ -99,7 +99,7 @@ def test_a_reward_in_an_aborted_transaction_does_not_count(system, pool):
         asking = pool.submit(client.decide, "ann", id="e1")
         decide(system, wait_for_contexts(system, 1))
         asking.result()
-        producer = cluster.producer(system.settings, transactional_id=system.name)
+        producer = connections.producer(system.settings, transactional_id=system.name)
         producer.init_transactions()
         producer.begin_transaction()
         producer.send(system.topics.rewards, b'{"id":"e1","user":"ann","reward":1}').get(30)

@@ -1,0 +1,134 @@
+"""Making a partition durable: capturing its snapshots, and writing them in a safe order."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from evenhand.agents.worker.partition_processor import PartitionProcessor
+from evenhand.bandits.metrics.measures import UnservedRule
+from evenhand.bandits.metrics.tallies import LIFETIME
+from evenhand.streams.kafka.batch_io import BatchWriter, FencedWriter, Message
+from evenhand.streams.state.manifest import Manifest, PartitionStats, Totals
+from evenhand.streams.state.share_reader import Summary
+from evenhand.streams.state.snapshots import (
+    MARKS,
+    PRIVATE,
+    SUMMARY,
+    SUMS,
+    SnapshotSegment,
+    SnapshotWriter,
+    stream_of,
+)
+
+_encode = msgspec.msgpack.Encoder().encode
+_TotalsByLabel = dict[str, tuple[Totals, Totals]]  # lifetime and recent
+
+
+class CapturedSnapshot(NamedTuple):
+    """A snapshot that shares no memory with the processor."""
+
+    segments: dict[str, SnapshotSegment]
+    manifest: Manifest
+
+
+class Checkpointer:
+    """Capture and write in turn. After a failed write, the processor must be restored."""
+
+    def __init__(
+        self,
+        snapshots: SnapshotWriter,
+        state: FencedWriter,
+        writer: BatchWriter,
+        shares: tuple[str, int],
+        unserved: UnservedRule,
+    ) -> None:
+        self._snapshots, self._state, self._writer = snapshots, state, writer
+        self._shares, self._unserved = shares, unserved
+        self._summarised: object = None
+        self._totals: _TotalsByLabel = {}
+        self._marks = b""
+
+    def capture(
+        self, processor: PartitionProcessor, others: Iterable[Manifest]
+    ) -> CapturedSnapshot:
+        """Copy what changed. `others` are the latest manifests of the other partitions."""
+        join, marks = processor.partition.join, processor.marks
+        segments = self._state_segments(processor)
+        elsewhere = [manifest.stats.totals for manifest in others]
+        if segments or self._summarised != (processor.period, elsewhere):
+            summary = self._summarise(processor, elsewhere)
+            segments[SUMMARY] = SnapshotSegment(_encode(summary), is_base=True)
+            self._summarised, self._totals = (processor.period, elsewhere), _totals_of(summary)
+        marks.forgotten = {user: t for user, t in marks.forgotten.items() if t >= join.horizon}
+        if (encoded := _encode(marks)) != self._marks:
+            segments[MARKS], self._marks = SnapshotSegment(encoded, is_base=True), encoded
+        everywhere = (both[0] for each in (*elsewhere, self._totals) for both in each.values())
+        stats = PartitionStats(
+            open_decisions=join.open_count,
+            outcomes=dict(join.outcomes),
+            zero_rewards=processor.has_zero_rewards,
+            totals=self._totals,
+            judged_over=_add(everywhere)[0],
+        )
+        progress, time = replace(processor.progress, horizon=join.horizon), self._writer.time
+        manifest = Manifest(time=time, progress=progress, config=processor.config, stats=stats)
+        return CapturedSnapshot(segments, manifest)
+
+    async def write(self, capture: CapturedSnapshot) -> None:
+        plan = await asyncio.to_thread(self._snapshots.plan, *capture)
+        tombstones: list[Message] = [(key, None) for key in plan.obsolete]
+        # 1. The chunks: a crash here leaves the previous snapshot whole.
+        await self._state.append(plan.chunks)
+        # 2. The manifest, which makes them the state. If another worker has claimed the partition,
+        #    this raises Fenced: the manifest does not count, and the old chunks are still needed.
+        await self._state.append([plan.manifest])
+        # 3. Only now the shares, so that no total is ever seen that a restore would take back.
+        shared = [*plan.chunks, plan.manifest, *tombstones]
+        await self._writer.write(*self._shares, [m for m in shared if not _is_private(m)])
+        # 4. What was replaced. After a crash here, the next owner removes it.
+        await self._state.append(tombstones)
+
+    def _state_segments(self, processor: PartitionProcessor) -> dict[str, SnapshotSegment]:
+        if not (
+            self._summarised is None or processor.has_forgotten or processor.partition.has_changed()
+        ):
+            return {}
+        all_sums = self._snapshots.wants_base(SUMS)
+        # Old deltas would keep a forgotten user's rows.
+        all_private = self._snapshots.wants_base(PRIVATE) or processor.has_forgotten
+        sums, private = processor.partition.dump(all_sums, all_private)
+        processor.has_forgotten = False
+        return {
+            SUMS: SnapshotSegment(_encode(sums), all_sums),
+            PRIVATE: SnapshotSegment(_encode(private), all_private),
+        }
+
+    def _summarise(self, processor: PartitionProcessor, elsewhere: list[_TotalsByLabel]) -> Summary:
+        summary: Summary = {}
+        for label, policy_partition in processor.partition.policies.items():
+            theirs = [totals[label] for totals in elsewhere if label in totals]
+            lifetime, recent = (
+                policy_partition.counts(self._unserved, period, _add(each[span] for each in theirs))
+                for span, period in enumerate((LIFETIME, processor.period))
+            )
+            summary[label] = lifetime, recent
+        return summary
+
+
+def _totals_of(summary: Summary) -> _TotalsByLabel:
+    return {
+        label: ((lifetime.rounds, lifetime.reward), (recent.rounds, recent.reward))
+        for label, (lifetime, recent) in summary.items()
+    }
+
+
+def _add(totals: Iterable[Totals]) -> Totals:
+    rounds, rewards = zip((0, 0.0), *totals, strict=True)
+    return sum(rounds), sum(rewards)
+
+
+def _is_private(message: Message) -> bool:
+    return stream_of(message[0] or b"") == PRIVATE

@@ -1,0 +1,67 @@
+"""Sorting a partition's input records: its own events, others' events, and what is unusable."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from evenhand.agents.worker.side_outputs import SideOutputs
+from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.state.model_registry import CatalogueChangeNeeded
+from evenhand.bandits.state.partition import Partition
+from evenhand.streams.events import Context, Feedback, Record, key_of, partition_of
+from evenhand.streams.headers import ORIGIN, EventOrigin
+from evenhand.streams.state.high_water_marks import HighWaterMarks
+
+_Event = TypeVar("_Event", Context, Feedback)
+
+
+class BatchFull(Exception):
+    """Raised by a handler to leave this record, and those after it, for the next batch."""
+
+
+class ReadResult(NamedTuple):
+    end: int  # the next offset to read
+    needs: CatalogueChange | None = None  # of the catalogue, before that record can be read
+
+
+class InputReader:
+    def __init__(self, partition: Partition, marks: HighWaterMarks, outputs: SideOutputs) -> None:
+        self._partition, self._marks, self._outputs = partition, marks, outputs
+
+    def read(
+        self,
+        topic: str,
+        records: Sequence[Record],
+        decode: Callable[[bytes], _Event],
+        handle: Callable[[_Event, Record, int], None],
+    ) -> ReadResult:
+        """Hand each sound event of ours to `handle`, with the time that it first reached Kafka."""
+        users = self._partition.users
+        for record in records:
+            origin = EventOrigin.of(record) if record.headers else None
+            if (value := record.value) is None or (origin and self._marks.has_event(topic, origin)):
+                continue
+            try:
+                event = decode(value)
+                if event.user in users or self._is_home(topic, event, record, origin):
+                    handle(event, record, origin.time if origin else record.timestamp)
+            except InvalidInput as error:
+                self._outputs.reject(error, topic, record.offset, value)
+            except CatalogueChangeNeeded as needed:
+                return ReadResult(record.offset, needed.change)
+            except BatchFull:
+                return ReadResult(record.offset)
+            if origin:
+                self._marks.add_event(topic, origin)
+        return ReadResult(records[-1].offset + 1)
+
+    def _is_home(
+        self, topic: str, event: _Event, record: Record, origin: EventOrigin | None
+    ) -> bool:
+        """Say whether an event is in its user's partition, and forward it if not."""
+        home = partition_of(key_of(event), self._partition.registry.partitions)
+        if home != self._partition.number:
+            if origin:
+                raise InvalidInput(f"it has the {ORIGIN} header, yet is misplaced", "user")
+            self._outputs.forward(topic, home, key_of(event), record)
+        return home == self._partition.number

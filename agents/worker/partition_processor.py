@@ -1,0 +1,304 @@
+"""One partition's state machine: records in, records out, and no I/O.
+
+The worker calls `decide`, writes the decisions, calls `commit` with the broker's answer, and only
+then goes on. Hence:
+
+- No reward is credited until its decision is known to be the first in the log.
+- Between those cycles, the state is exactly what `progress.contexts` and `.rewards` imply.
+- A context that a former owner decided is never decided again: the logged choice is adopted.
+- Only a context with a deadline may be shed. Every other one is decided, or rejected as invalid.
+"""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple, NoReturn
+
+import xxhash
+
+from evenhand.agents.worker.decision_records import decision_record
+from evenhand.agents.worker.input_reader import BatchFull, InputReader
+from evenhand.agents.worker.side_outputs import SideOutputs
+from evenhand.agents.worker.traffic_split import pick_policy
+from evenhand.bandits.catalogue.catalogue import CatalogueChange, as_id
+from evenhand.bandits.errors import InvalidInput, unknown
+from evenhand.bandits.inputs.rewards import scale_reward
+from evenhand.bandits.join.pending_decision import PendingDecision
+from evenhand.bandits.join.reward_join import FeedbackSignal
+from evenhand.bandits.state.model_registry import CatalogueChangeNeeded
+from evenhand.bandits.state.partition import Partition
+from evenhand.streams.events import (
+    Context,
+    DecisionEvent,
+    Feedback,
+    Record,
+    decode_context,
+    decode_feedback,
+    key_of,
+)
+from evenhand.streams.headers import SHED, timeout_of
+from evenhand.streams.kafka.batch_io import Ack, Message
+from evenhand.streams.state.high_water_marks import LAST_ROW, HighWaterMarks
+from evenhand.streams.state.manifest import Manifest
+
+_digest = xxhash.xxh3_128_digest
+
+
+def round_key(user: Any, id: Any) -> bytes:
+    """Ids are unique only per user. The hash is short, and does not say whose it is."""
+    return _digest(f"{len(user or '')}:{user or ''}{id}".encode())
+
+
+class LoggedDecision(NamedTuple):
+    """A decision that is in the log already, from a former owner."""
+
+    offset: int
+    time: int
+    decision: DecisionEvent
+
+
+class _AdmittedContext(NamedTuple):
+    context: Context
+    record: Record
+    round: PendingDecision
+    eligible: bytes  # packed
+
+
+@dataclass
+class ProcessorMetrics:
+    """What has happened since the worker last asked. Times are milliseconds."""
+
+    decided: Counter[str] = field(default_factory=Counter)  # by policy
+    latencies: list[int] = field(default_factory=list)
+    reward_delays: list[int] = field(default_factory=list)
+
+
+class PartitionProcessor:
+    def __init__(
+        self,
+        partition: Partition,
+        manifest: Manifest,
+        marks: HighWaterMarks,
+        logged: Sequence[LoggedDecision],
+        outputs: SideOutputs,
+    ) -> None:
+        """Go on from `manifest`, which holds today's config."""
+        self.partition = partition
+        self.progress, self.config = manifest.progress, manifest.config
+        self.marks = marks
+        self.logged = deque(logged)
+        self.outputs = outputs
+        self.period = 0  # of the recent measures; the worker moves it on
+        self.has_forgotten = False  # since the last snapshot
+        self.has_zero_rewards = manifest.stats.zero_rewards
+        self._join, self._registry = partition.join, partition.registry
+        self._reader = InputReader(partition, marks, outputs)
+        serving, models = self.config.serving, self._registry.models
+        self._weights = {label: models[label].spec.policy.weight for label in serving}
+        self._only_policy = serving[0] if len(serving) == 1 else None
+        self._pending: dict[bytes, _AdmittedContext] = {}
+        self._settled: list[PendingDecision] = []  # and not yet learned
+        self._to_forget: dict[str, int] = {}  # users, and as of when
+        self._metrics = ProcessorMetrics()
+
+    def decide(
+        self, records: Sequence[Record], now: int = 0, batch_size: float = math.inf
+    ) -> tuple[list[Message], CatalogueChange | None]:
+        """Read contexts, and return the decisions and any change that the next context needs.
+
+        `now` is the broker's time. A context with a deadline does not join a batch that has
+        `batch_size` already, so that the clock is read again before it is decided.
+        """
+
+        def admit(context: Context, record: Record, time: int) -> None:
+            self._admit(context, record, time, now, batch_size)
+
+        self.progress.contexts, needs = self._reader.read(
+            "contexts", records, decode_context, admit
+        )
+        return self._choose(), needs
+
+    def commit(self, acks: Sequence[Ack]) -> None:
+        """Open the decisions that `decide` returned, now that they are in the log."""
+        keys, rounds = list(self._pending), [each.round for each in self._pending.values()]
+        self._pending, start = {}, 0
+        for ack in acks:
+            batch = slice(start, start := start + ack.size)
+            self._open(keys[batch], rounds[batch], ack.time)
+            self._metrics.latencies += [ack.time - round_.time for round_ in rounds[batch]]
+
+    def on_feedback(self, records: Sequence[Record]) -> CatalogueChange | None:
+        """Read the rewards topic, and return any change that the next record needs."""
+        read = self._reader.read("rewards", records, decode_feedback, self._on_feedback)
+        self.progress.rewards = read.end
+        self._forget_users()
+        return read.needs
+
+    def learn(self, horizon: int = 0) -> None:
+        """Expire what fell due before `horizon`, and learn from all that has settled."""
+        settled, self._settled = self._settled + self._join.expire(horizon), []
+        self.partition.learn(settled, self.period)
+
+    def take_metrics(self) -> ProcessorMetrics:
+        metrics, self._metrics = self._metrics, ProcessorMetrics()
+        return metrics
+
+    def _open(self, keys: list[bytes], rounds: Sequence[PendingDecision], time: int) -> None:
+        settled, invalid_rewards = self._join.open(keys, rounds, time)
+        self._settled += settled
+        for signal, error in invalid_rewards:
+            self.outputs.reject(error, "rewards", *signal.origin)
+
+    def _admit(
+        self, context: Context, record: Record, time: int, now: int, batch_size: float
+    ) -> None:
+        key, logged = round_key(context.user, context.id), self.logged
+        if key in self._join.rounds or key in self._pending:
+            return
+        while logged and logged[0].decision.offset <= record.offset:
+            if (decided := logged.popleft()).decision.offset == record.offset:
+                self._adopt(key, decided)
+                return
+        if record.headers and (timeout := timeout_of(record)) is not None:
+            if now > time + timeout:
+                raise InvalidInput("shed: its deadline passed before a worker reached it", SHED)
+            if self._join.is_cancelled_early(key, time):
+                raise InvalidInput("shed: it was cancelled before a worker reached it", SHED)
+            if len(self._pending) >= batch_size:
+                raise BatchFull
+        label = context.policy or self._only_policy or pick_policy(key_of(context), self._weights)
+        if label not in self._weights:
+            raise unknown("policy", label, self._weights, "policy")
+        if logged:  # later contexts have decisions, so one for this could never be effective
+            self._refuse_again(label, context)
+        model, features = self._registry.models[label], context.features or {}
+        x, eligible = self._registry.prepare(model, features, context.eligible, context.slots)
+        row = self.partition.row_of(self._unless_forgotten(context.user, time))
+        round_ = PendingDecision(model.spec.label, row, x, time, not context.deferred)
+        self._pending[key] = _AdmittedContext(context, record, round_, eligible)
+
+    def _refuse_again(self, label: str, context: Context) -> NoReturn:
+        """Give the reason that a former owner had, if it still holds, and grow nothing."""
+        model = self._registry.models[label]
+        with suppress(CatalogueChangeNeeded):
+            self._registry.prepare(model, context.features or {}, context.eligible, context.slots)
+        raise InvalidInput("a former owner of the partition has refused this context")
+
+    def _adopt(self, key: bytes, logged: LoggedDecision) -> None:
+        """Take a logged decision as made, even if today's settings would refuse its context."""
+        decision = logged.decision
+        try:
+            x = self._registry.encode_known(decision.features)
+        except InvalidInput:
+            x = self._registry.encode_known({})
+        policy_partition = self.partition.policies[decision.policy]
+        picks = decision.memo or policy_partition.picks_for(decision.arms, decision.propensities)
+        user = self.partition.row_of(self._unless_forgotten(decision.user, decision.time))
+        active = not decision.deferred
+        round_ = PendingDecision(
+            decision.policy, user, x, decision.time, active, decision.arms, picks
+        )
+        self._open([key], [round_], logged.time)
+
+    def _unless_forgotten(self, user: Any, time: int) -> str | None:
+        """An event from before a `forget` may be read after it, and then has no user."""
+        forgotten = self.marks.forgotten
+        is_gone = forgotten and user and time <= forgotten.get(round_key(user, "").hex(), -1)
+        return None if is_gone else user
+
+    def _choose(self) -> list[Message]:
+        by_policy: dict[str, list[_AdmittedContext]] = defaultdict(list)
+        for admitted in self._pending.values():
+            by_policy[admitted.round.policy].append(admitted)
+        propensities = {}
+        for label, batch in by_policy.items():
+            contexts, _, rounds, eligible = zip(*batch, strict=True)
+            slots = [context.slots for context in contexts]
+            propensities[label] = iter(self.partition.choose(rounds, slots, eligible))
+            self._metrics.decided[label] += len(batch)
+        models = self._registry.models
+        with_memo = {label for label in by_policy if models[label].spec.policy.memo_words()}
+        messages: list[Message] = []
+        for context, record, round_, _ in self._pending.values():
+            label, id, user = round_.policy, context.id, context.user
+            assert isinstance(id, str) and not isinstance(user, int)
+            decision = DecisionEvent(
+                id,
+                user,
+                label,
+                round_.arms,
+                next(propensities[label]),
+                round_.time,
+                context.features or {},
+                record.offset,
+                context.eligible,
+                context.deferred,
+                context.meta,
+                round_.picks if context.slots > 1 or label in with_memo else b"",
+            )
+            messages.append(decision_record(decision, record))
+        return messages
+
+    def _on_feedback(self, feedback: Feedback, record: Record, time: int) -> None:
+        kind = feedback.type
+        if kind == "forget":
+            self._forget(str(feedback.user), time)
+            return
+        key = round_key(feedback.user, feedback.id)
+        if kind in ("activate", "cancel"):
+            signal = FeedbackSignal(kind, time)
+        else:
+            earned = feedback.reward if feedback.rewards is None else feedback.rewards
+            reward = scale_reward(earned, *self.config.reward_range)
+            if kind == "logged":
+                self._on_logged(feedback, reward, time)
+                return
+            if not (any(reward.values()) if isinstance(reward, dict) else reward):
+                self.has_zero_rewards = True
+            if isinstance(round_ := self._join.rounds.get(key), PendingDecision):
+                self._metrics.reward_delays.append(time - round_.deadline + self._join.config.wait)
+            signal = FeedbackSignal("reward", time, reward, (record.offset, record.value))
+        if settled := self._join.signal(key, signal):
+            self._settled.append(settled)
+
+    def _forget(self, user: str, time: int) -> None:
+        digest = round_key(user, "").hex()
+        self.marks.forgotten[digest] = time = max(time, self.marks.forgotten.get(digest, time))
+        self._to_forget[user] = time
+
+    def _forget_users(self) -> None:
+        """Erase a batch's users together, since that takes a pass over all that is open."""
+        if not self._to_forget:
+            return
+        users, self._to_forget, self.has_forgotten = self._to_forget, {}, True
+        self.partition.forget(users, self._settled)
+        for signal in chain.from_iterable(self._join.early.values()):
+            offset, event = signal.origin or (None, None)
+            if event and decode_feedback(event).user in users:
+                signal.origin = offset, None
+
+    def _on_logged(self, feedback: Feedback, reward: Any, time: int) -> None:
+        logged = feedback.logged
+        assert logged is not None
+        if logged.row > LAST_ROW:
+            raise InvalidInput(f"logged.row must be at most {LAST_ROW}", "logged")
+        if self.marks.has_row(logged):
+            return
+        arms, labels = [as_id(arm, "arms") for arm in logged.arms], dict.fromkeys(logged.policies)
+        for label in labels:
+            if label not in self.partition.policies:
+                raise unknown("policy", label, self.partition.policies, "policy")
+            x, _ = self._registry.prepare(
+                self._registry.models[label], logged.features, arms, len(arms)
+            )
+        if feedback.user in self._to_forget:
+            self._forget_users()
+        user = self._unless_forgotten(feedback.user, time)
+        observation = (user, x, arms, logged.propensities, reward)
+        self.partition.learn_logged(
+            [self.partition.logged_round(label, *observation) for label in labels]
+        )
+        self.marks.add_row(logged)

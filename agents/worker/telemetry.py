@@ -1,0 +1,84 @@
+"""Moving what the processors have counted into the worker's metrics."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from evenhand.agents.worker.model_replica import ModelReplica
+from evenhand.agents.worker.partition_processor import PartitionProcessor
+from evenhand.agents.worker.partition_task import PartitionTask
+from evenhand.dashboards.metrics import WorkerGauges, WorkerMetrics
+from evenhand.streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_ENOUGH_REWARDS = 100  # to say that only positive ones are being sent
+
+
+class MetricsReporter:
+    def __init__(self, settings: Settings) -> None:
+        self._metrics = WorkerMetrics(settings.name)
+        self.registry = self._metrics.registry
+        self._may_warn = settings.settle != "after-wait"
+        self._reported: WeakKeyDictionary[PartitionProcessor, Counter[str]] = WeakKeyDictionary()
+
+    def watch(self, processor: PartitionProcessor) -> None:
+        """Leave out what a restored processor counted under former owners."""
+        self._reported[processor] = Counter(processor.partition.join.outcomes)
+
+    def report(
+        self, tasks: Sequence[PartitionTask], replica: ModelReplica, broker_time: int
+    ) -> None:
+        for task in tasks:
+            self.collect(task.processor)
+        self._warn_of_clicks_only([task.processor for task in tasks])
+        now, columns = time.monotonic(), replica.registry.catalogue.columns
+        shared = min(
+            (manifest.time for manifest in replica.shares.latest().values()), default=broker_time
+        )
+        self._metrics.report(
+            WorkerGauges(
+                partitions=len(tasks),
+                lag={kind: sum(t.lag(kind) for t in tasks) for kind in ("contexts", "rewards")},
+                open_decisions=sum(t.processor.partition.join.open_count for t in tasks),
+                snapshot_age=now - min((t.saved_at or now for t in tasks), default=now),
+                share_age=max(0, broker_time - shared) / 1000,
+                columns=columns.width(),
+                hashed_features=columns.hashed_values,
+            )
+        )
+
+    def collect(self, processor: PartitionProcessor) -> None:
+        metrics, outcomes = self._metrics, processor.partition.join.outcomes
+        taken, (rejections, forwarded) = processor.take_metrics(), processor.outputs.take_counts()
+        for label, count in taken.decided.items():
+            metrics.decided(label, count)
+        for outcome, count in (Counter(outcomes) - self._reported[processor]).items():
+            metrics.rewards(outcome, count)
+        for field, count in rejections.items():
+            metrics.rejected(field, count)
+        metrics.forwarded(forwarded)
+        metrics.observe_latency(_seconds(taken.latencies))
+        metrics.observe_reward_delay(_seconds(taken.reward_delays))
+        self.watch(processor)
+
+    def _warn_of_clicks_only(self, processors: Sequence[PartitionProcessor]) -> None:
+        counted = sum(processor.partition.join.outcomes["counted"] for processor in processors)
+        has_zeros = any(processor.has_zero_rewards for processor in processors)
+        if self._may_warn and counted >= _ENOUGH_REWARDS and not has_zeros:
+            self._may_warn = False
+            log.warning(
+                "all %d rewards so far are positive. If you send clicks only, set settle = "
+                '"after-wait": learning clicks at once and misses after the wait favours whatever '
+                "was shown last",
+                counted,
+            )
+
+
+def _seconds(milliseconds: list[int]) -> Any:
+    return np.divide(milliseconds, 1000)

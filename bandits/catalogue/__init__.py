@@ -1,0 +1,1 @@
+"""The arms, their features, and the columns that every partition numbers alike."""

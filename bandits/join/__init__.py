@@ -1,0 +1,1 @@
+"""Decisions that are waiting for their rewards."""

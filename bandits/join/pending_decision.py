@@ -1,0 +1,19 @@
+"""A decision that is waiting for its reward. Together they make one round."""
+
+import msgspec
+
+
+class PendingDecision(msgspec.Struct, array_like=True, gc=False):
+    """Snapshots store these by position, so a new field goes last and has a default."""
+
+    policy: str
+    user: int  # a row in the partition, or NO_USER
+    x: bytes  # packed cells
+    time: int = 0  # when the context came
+    active: bool = True  # False until a deferred decision is activated
+    arms: tuple[str, ...] = ()
+    picks: bytes = b""  # packed, one for each arm
+    deadline: int = 0
+    default_reward: float = 0.0
+    after_wait: bool = False
+    rewards: tuple[float, ...] = ()  # one for each arm, once they have come

@@ -1,0 +1,1 @@
+"""The compiled path: choosing and learning for whole batches, one slot at a time."""

@@ -1,0 +1,106 @@
+"""Choosing the arm for one slot, with any policy: ties, exploration, propensities and lists.
+
+A list has one selector per position, each with its own instance of the policy.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evenhand.bandits.numeric.draws import RandomDraws
+from evenhand.bandits.numeric.jit import compiled, helper
+from evenhand.bandits.numeric.layout import Floats, Ints, Records
+from evenhand.bandits.policies.base import Observation, Request
+
+
+def pick_dtype(memo_words: int) -> np.dtype[Any]:
+    """Describe what is kept of one position's choice until its reward comes."""
+    return np.dtype(
+        [
+            ("arm", "<i4"),  # the arm shown
+            ("own", "<i4"),  # the arm picked; another one, if a ranked list had shown it higher up
+            ("propensity", "<f8"),  # of `arm`, given the positions above; NaN if unknown
+            ("chance", "<f8"),  # of `own`
+            ("memo", "<i8", (max(1, memo_words),)),
+        ]
+    )
+
+
+@helper
+def _is_shown(picks: Records, arm: int) -> bool:
+    for pick in picks:  # noqa: SIM110 (kernels have no generators)
+        if pick.arm == arm:
+            return True
+    return False
+
+
+@compiled
+class SlotSelector(NamedTuple):
+    state: Any
+    position: int
+    explore: float
+    ranked: bool
+    knows_propensity: bool
+    draws: RandomDraws
+    indices: Floats  # this and the next two are working space, one entry per arm
+    chances: Floats
+    left: Ints
+
+    def consider(self, request: Request) -> None:
+        """Fill `indices` and `chances` for the request's arms."""
+        count = len(request.arms)
+        indices, chances = self.indices[:count], self.chances[:count]
+        self.state.score(request, indices)
+        self.state.weigh(request, indices, chances)
+        if self.explore:
+            for i in range(count):
+                chances[i] += self.explore * (1 / count - chances[i])
+
+    def choose(self, x: Records, user: int, eligible: Ints, offered: int, picks: Records) -> None:
+        """Fill in this position of `picks`."""
+        pick, above = picks[self.position], picks[: self.position]
+        arms = eligible
+        if len(above) and not self.ranked:
+            arms = self.left[: self.list_left(eligible, above)]
+        for word in range(len(pick.memo)):
+            pick.memo[word] = 0
+        request = Request(x, user, arms, offered, self.draws, pick.memo[:])
+        self.consider(request)
+        chances = self.chances[: len(arms)]
+        i = self.draws.among(chances)
+        pick.own, pick.chance = arms[i], chances[i]
+        self.state.chosen(request, arms[i])
+        replacement_chance = 0.0
+        if len(above) and self.ranked:
+            for j in range(len(arms)):
+                if chances[j] and _is_shown(above, arms[j]):
+                    replacement_chance += chances[j] / (len(arms) - len(above))
+            while _is_shown(above, arms[i]):
+                i = self.draws.below(len(arms))
+        pick.arm = arms[i]
+        pick.propensity = chances[i] + replacement_chance if self.knows_propensity else math.nan
+
+    def list_left(self, eligible: Ints, above: Records) -> int:
+        """Put the arms that are not yet shown in `left`, and count them."""
+        count = 0
+        for arm in eligible:
+            if not _is_shown(above, arm):
+                self.left[count] = arm
+                count += 1
+        return count
+
+    def settle(self, x: Records, user: int, picks: Records, rewards: Floats) -> None:
+        """Learn this position's part of a round.
+
+        In a ranked list (Radlinski, Kleinberg and Joachims, 2008) a position earns only what it
+        adds to those above, which with clicks means that only the first one counts.
+        """
+        pick, reward = picks[self.position], rewards[self.position]
+        if self.ranked:
+            best_above = 0.0
+            for earned in rewards[: self.position]:
+                best_above = max(best_above, earned)
+            reward = max(0.0, reward - best_above) if pick.own == pick.arm else 0.0
+        arm: Any = np.int64(pick.own)
+        self.state.learn(Observation(x, user, arm, reward, pick.chance, self.draws, pick.memo[:]))

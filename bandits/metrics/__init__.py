@@ -1,0 +1,1 @@
+"""Measuring a policy: its accuracy and diversity, and how each user and segment fares."""

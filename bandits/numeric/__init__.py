@@ -1,0 +1,1 @@
+"""What compiled code is built from: array layouts, stored arrays, random draws and numba."""

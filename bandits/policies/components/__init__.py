@@ -1,0 +1,1 @@
+"""The pieces of state that policies are built from."""

@@ -1,0 +1,1 @@
+"""What is learned and where it is held: models, partitions and saved files."""

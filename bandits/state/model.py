@@ -1,0 +1,166 @@
+"""One policy's live model in one process: the sum of what every partition has learned.
+
+Invariant: the derived arrays reflect this process's partitions at once, and the other
+partitions as of the last `refresh`.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.numeric.blocks import ArrayBlock
+from evenhand.bandits.numeric.layout import (
+    ARM_COLUMNS,
+    ARMS,
+    COLUMNS,
+    ArrayKind,
+    Arrays,
+    ArraySpec,
+    Axis,
+    Ints,
+    allocate,
+    bind,
+    described,
+    walk,
+)
+from evenhand.bandits.policies.spec import PolicySpec
+
+_REBUILD_BYTES = 64 << 20  # of totals at a time, so that a rebuild needs little spare memory
+
+
+def capacities(arms: int, columns: int, arm_features: int) -> dict[Axis, int]:
+    """Round sizes up, so that growth is rare and rows suit vector instructions."""
+    arm_step = 1 << max(0, arms.bit_length() - 4)
+    return {
+        ARMS: -(-arms // arm_step) * arm_step,
+        COLUMNS: -(-columns // 8) * 8,
+        ARM_COLUMNS: arm_features,
+    }
+
+
+class Model:
+    def __init__(self, spec: PolicySpec, catalogue: Catalogue, partitions: int = 1) -> None:
+        if partitions > 1 and not spec.policy.splits:
+            raise InvalidInput(
+                f"policy {spec.label!r} needs a single partition, not {partitions}: what it learns "
+                "is not a sum. Run it under a name of its own, with --partitions 1"
+            )
+        self.spec = spec
+        self.catalogue = catalogue
+        self.partitions = partitions
+        self.state_layout = spec.policy.state_layout(partitions)
+        self.reads_arm_features = any(
+            ARM_COLUMNS in a.axes for a in described(self.state_layout).values()
+        )
+        self.positions = 0
+        self.layout: dict[str, ArraySpec] = {}  # of every position, by a path that starts with it
+        self.sizes: dict[Axis, int] = {}
+        self.derived: Arrays = {}
+        self.sums: dict[int, Arrays] = {}  # by partition
+        self._flag_bytes = bytearray()  # far quicker to search than the array that views it
+        self.rebuild_flags = np.frombuffer(self._flag_bytes, np.bool_)  # by arm, for all positions
+        self.offered: Ints = np.zeros(0, np.int64)
+        self.version = 0  # counts the times that arrays were replaced, so that kernels bind anew
+        self._stale: set[int] = set()
+        self._arm_count = 0
+
+    def nbytes(self, sizes: Mapping[Axis, int], positions: int = 1) -> int:
+        """Return the memory that these sizes need, not counting what grows with the users."""
+        return max(positions, self.positions) * sum(
+            array.nbytes(sizes) * (1 if array.kind is ArrayKind.DERIVED else self.partitions)
+            for array in described(self.state_layout).values()
+        )
+
+    def of_kind(self, *kinds: ArrayKind) -> dict[str, ArraySpec]:
+        return {path: array for path, array in self.layout.items() if array.kind in kinds}
+
+    def grow(self, positions: int = 1, redescribed: Iterable[int] = ()) -> None:
+        """Catch up with the catalogue, in which the `redescribed` arms have new features."""
+        catalogue, old = self.catalogue, self.sizes
+        self.sizes = capacities(
+            len(catalogue.arms), catalogue.columns.width(), catalogue.arm_columns.width()
+        )
+        same_rows = positions <= self.positions and old | {ARMS: 0} == self.sizes | {ARMS: 0}
+        self._stale.update(
+            redescribed, range(self._arm_count if same_rows else 0, self.sizes[ARMS])
+        )
+        self._arm_count = len(catalogue.arms)
+        for position in range(self.positions, positions):
+            self.layout |= described(self.state_layout, str(position))
+        self.positions = max(positions, self.positions)
+        allocate(self.derived, self.of_kind(ArrayKind.DERIVED), self.sizes)
+        for sums in self.sums.values():
+            allocate(sums, self.of_kind(ArrayKind.SUMMED), self.sizes)
+        self._flag_bytes = bytearray(self.sizes[ARMS])
+        self.rebuild_flags = np.frombuffer(self._flag_bytes, np.bool_)
+        self.offered = np.flatnonzero(list(catalogue.offered().values()))
+        self.version += 1
+        self.refresh()
+
+    def clear(self, partition: int) -> None:
+        """Start a partition's sums from nothing."""
+        if partition in self.sums:
+            self._stale.update(range(self.sizes[ARMS]))
+        self.sums[partition] = {}
+        allocate(self.sums[partition], self.of_kind(ArrayKind.SUMMED), self.sizes)
+
+    def replace_sums(self, partition: int, blocks: Mapping[str, ArrayBlock]) -> None:
+        """Take rows of a partition's sums in place of those held. A repeat changes nothing."""
+        self.grow_for(blocks)
+        if partition not in self.sums:
+            self.clear(partition)
+        for path, block in blocks.items():
+            block.write_into(self.sums[partition][path])
+            if self.layout[path].axes[0] is ARMS:
+                rows = block.row_numbers()
+                self._stale.update(rows[rows < self.sizes[ARMS]].tolist())
+
+    def grow_for(self, blocks: Mapping[str, ArrayBlock]) -> None:
+        heads = (path.partition(".")[0] for path in blocks)
+        positions = 1 + max((int(head) for head in heads if head.isdigit()), default=0)
+        if positions > self.positions:
+            self.grow(positions)
+
+    def refresh(self) -> None:
+        """Rebuild the arms whose sums were replaced, which also clears their rounding drift."""
+        if self._stale:
+            arms, self._stale = np.array(sorted(self._stale), np.int64), set()
+            self._rebuild_arms(arms)
+
+    def rebuild_flagged(self) -> None:
+        """Rebuild the arms that the policy flagged. Call this after any kernel that learns."""
+        if 1 in self._flag_bytes:
+            self._rebuild_arms(np.flatnonzero(self.rebuild_flags))
+            self.rebuild_flags[:] = False
+
+    def _rebuild_arms(self, arms: Ints) -> None:
+        one_arm, no_arm = (self.nbytes(self.sizes | {ARMS: count}) for count in (1, 0))
+        arm_bytes = (one_arm - no_arm) // (self.partitions * self.positions)
+        step = max(1, _REBUILD_BYTES // max(1, arm_bytes))
+        for start in range(0, len(arms), step):
+            for position in range(self.positions):
+                self._rebuild(str(position), arms[start : start + step])
+
+    def _rebuild(self, position: str, arms: Ints) -> None:
+        totals: Arrays = {}
+        spare: Arrays = {}
+        for path, array in described(self.state_layout, position).items():
+            if array.kind is ArrayKind.SCRATCH:
+                spare[path] = np.zeros(array.shape(self.sizes), array.dtype)
+            elif array.kind is ArrayKind.SUMMED:
+                rows: Any = arms if array.rows else slice(None)
+                totals[path] = np.zeros(
+                    array.shape(self.sizes | {ARMS: len(arms)} if array.rows else self.sizes)
+                )
+                for sums in self.sums.values():
+                    totals[path] += sums[path][rows]
+        live = bind(self.state_layout, ChainMap(self.derived, spare), position)
+        for (_, node), (_, total) in zip(
+            walk(live), walk(bind(self.state_layout, totals, position)), strict=True
+        ):
+            if hasattr(node, "rebuild"):
+                node.rebuild(total, arms, self.catalogue)

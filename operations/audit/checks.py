@@ -1,0 +1,289 @@
+"""Checking that nothing was lost or counted twice: the reference join against the stored state.
+
+Each partition is judged as of its own latest snapshot, so workers may run meanwhile.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from evenhand.agents.worker.partition_processor import round_key
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.errors import InvalidInput, StateMismatch
+from evenhand.bandits.policies.spec import parse_spec
+from evenhand.operations.audit.recount import Difference, PolicyRecount, describe, is_close
+from evenhand.operations.audit.reference_join import (
+    ForwardingTracker,
+    JoinedDecision,
+    Key,
+    Outcome,
+    ReferenceJoin,
+)
+from evenhand.operations.stored_state import StoredState
+from evenhand.operations.topic_reader import TopicReader, open_topics
+from evenhand.streams.events import decode_context
+from evenhand.streams.headers import SHED, EventOrigin, timeout_of
+from evenhand.streams.settings import Settings
+from evenhand.streams.state.manifest import Manifest
+
+_EXAMPLES = 3
+
+
+class AuditFinding(msgspec.Struct):
+    """The differences of one kind in one partition."""
+
+    partition: int
+    check: str
+    count: int = 0
+    examples: list[str] = []
+
+
+class PolicyTotals(msgspec.Struct):
+    rounds: int = 0
+    reward: float = 0.0
+    sums_checked: bool = True  # the model's own, beside the counts
+
+
+class AuditReport(msgspec.Struct):
+    """The totals are the log's, over the partitions that could be verified."""
+
+    verdict: Literal["agrees", "differs", "unverifiable"] = "agrees"
+    findings: list[AuditFinding] = []
+    unverifiable: list[str] = []
+    decisions: int = 0  # effective ones
+    outcomes: dict[str, int] = msgspec.field(default_factory=lambda: {f.value: 0 for f in Outcome})
+    users: int = 0
+    policies: dict[str, PolicyTotals] = {}
+    unread: int = 0  # events that came after the snapshots, and so were not audited
+
+
+def audit(settings: Settings) -> AuditReport:
+    """Recompute what the log implies, and compare it with every partition's stored state."""
+    findings: dict[tuple[int, str], AuditFinding] = {}
+    with open_topics(settings) as topic_reader:
+        partitions = [
+            _PartitionAudit(topic_reader, number) for number in range(topic_reader.partitions)
+        ]
+        differences = [(each.number, each.differences()) for each in partitions]
+        differences += [(each.number, each.lost_in_forwarding(partitions)) for each in partitions]
+        for number, found in differences:
+            for check, detail in found:
+                finding = findings.setdefault((number, check), AuditFinding(number, check))
+                finding.count += 1
+                finding.examples += [detail] if finding.count <= _EXAMPLES else []
+    return _merge([each.report for each in partitions], list(findings.values()))
+
+
+def _merge(reports: list[AuditReport], findings: list[AuditFinding]) -> AuditReport:
+    unverifiable = [reason for report in reports for reason in report.unverifiable]
+    policies: dict[str, PolicyTotals] = defaultdict(PolicyTotals)
+    for label, totals in (each for report in reports for each in report.policies.items()):
+        policies[label].rounds += totals.rounds
+        policies[label].reward += totals.reward
+        policies[label].sums_checked &= totals.sums_checked
+    return AuditReport(
+        verdict="differs" if findings else "unverifiable" if unverifiable else "agrees",
+        findings=findings,
+        unverifiable=unverifiable,
+        decisions=sum(report.decisions for report in reports),
+        outcomes={f.value: sum(report.outcomes[f.value] for report in reports) for f in Outcome},
+        users=sum(report.users for report in reports),
+        policies=dict(policies),
+        unread=sum(report.unread for report in reports),
+    )
+
+
+class _PartitionAudit:
+    """`report` has this partition's totals once its `differences` have been read."""
+
+    def __init__(self, topic_reader: TopicReader, number: int) -> None:
+        self.number = number
+        self.report = AuditReport()
+        self._topic_reader = topic_reader
+        self._progress = Manifest().progress
+        self._forwarding: dict[str, ForwardingTracker] = {}  # of the topics that were read
+
+    def differences(self) -> Iterator[Difference]:
+        topic_reader, number = self._topic_reader, self.number
+        try:
+            snapshot = topic_reader.snapshot(number)
+            stored, catalogue = StoredState(snapshot, with_sums=True), topic_reader.catalogue()
+        except StateMismatch as error:
+            yield "state", str(error)
+            return
+        manifest = snapshot.manifest or Manifest()
+        progress = self._progress = manifest.progress
+        for kind in ("contexts", "rewards"):
+            self.report.unread += max(
+                0, topic_reader.span(kind, number).stop - getattr(progress, kind)
+            )
+        if snapshot.manifest is None:
+            # Read again: a first worker may have come since, and it saves before it decides.
+            if (
+                topic_reader.span("decisions", number).stop
+                and not topic_reader.snapshot(number).manifest
+            ):
+                yield "state", "there are decisions, but no snapshot"
+            return
+        if not self._is_whole("decisions", "rewards"):
+            return
+        reference = ReferenceJoin(manifest, number, topic_reader.partitions)
+        rejected = topic_reader.rejected("rewards", number)
+        reference.read_feedback(
+            topic_reader.records("rewards", number, stop=progress.rewards), rejected
+        )
+        expected = _ExpectedState(manifest, catalogue)
+        found = list(
+            expected.add_decisions(
+                reference, reference.entries(topic_reader.records("decisions", number))
+            )
+        )
+        if not self._is_whole("decisions", "rewards"):  # retention may strike during the read
+            return
+        self._forwarding["rewards"] = reference.forwarding
+        self.report = replace(expected.totals(), unread=self.report.unread)
+        yield from found
+        yield from expected.differences(stored)
+        if self._is_whole("contexts", "rejected"):
+            yield from self._unanswered(expected)
+
+    def lost_in_forwarding(self, partitions: list["_PartitionAudit"]) -> Iterator[Difference]:
+        """Find the misplaced events that never reached their home partition."""
+        for kind, forwarding in self._forwarding.items():
+            missing: dict[int, set[int]] = defaultdict(set)
+            for offset, home in forwarding.misplaced.items():
+                there = partitions[home]._forwarding.get(kind)
+                if there and (self.number, offset) not in there.forwarded:
+                    missing[home].add(offset)
+            for home, offsets in missing.items():
+                unread = getattr(partitions[home]._progress, kind)
+                for origin in map(EventOrigin.of, self._topic_reader.records(kind, home, unread)):
+                    if origin and origin.partition == self.number:
+                        offsets.discard(origin.offset)
+                for offset in sorted(offsets):
+                    yield "forwarding", f"offset {offset} of {kind} never reached partition {home}"
+
+    def _is_whole(self, *kinds: str) -> bool:
+        topic_reader, cuts = self._topic_reader, []
+        for kind in kinds:
+            if kind == "rejected":
+                start = max(span.start for span in topic_reader.spans(kind))
+            else:
+                start = topic_reader.span(kind, self.number).start
+            cuts += (
+                [f"{getattr(topic_reader.topics, kind)} before offset {start:,}"] if start else []
+            )
+        if cuts:
+            gone = " and ".join(cuts)
+            self.report.unverifiable.append(f"partition {self.number}: retention deleted {gone}")
+        return not cuts
+
+    def _unanswered(self, expected: "_ExpectedState") -> Iterator[Difference]:
+        topic_reader, number = self._topic_reader, self.number
+        rejected = topic_reader.rejected("contexts", number)
+        forwarding = self._forwarding["contexts"] = ForwardingTracker(
+            number, topic_reader.partitions
+        )
+        for record in topic_reader.records("contexts", number, stop=self._progress.contexts):
+            offset, is_repeat = record.offset, forwarding.time_of(record) is None
+            if rejected.get(offset) == SHED and timeout_of(record) is None:
+                yield "unanswered", f"the context at offset {offset} was shed, yet had no deadline"
+            if (
+                offset in expected.offsets
+                or offset in rejected
+                or is_repeat
+                or record.value is None
+            ):
+                continue
+            try:
+                context = decode_context(record.value)
+            except InvalidInput:
+                yield "unanswered", f"the invalid context at offset {offset} was not rejected"
+                continue
+            key = context.user, context.id
+            first, _ = expected.decided.get(key, (offset, 0))
+            if forwarding.is_home(context, record) and first >= offset:
+                yield "unanswered", f"{_name(key)} has neither a decision nor a rejection"
+
+
+class _ExpectedState:
+    """What one partition's entries add up to."""
+
+    def __init__(self, manifest: Manifest, catalogue: Catalogue) -> None:
+        self.offsets: set[int] = set()  # of the contexts that have a decision
+        self.decided: dict[Key, tuple[int, int]] = {}  # the first offset, and the last deadline
+        self._stats = manifest.stats
+        self._outcomes: Counter[Outcome] = Counter()
+        self._open: dict[bytes, Key] = {}
+        self._users: set[str | None] = {None}
+        self._recounts = {
+            label: PolicyRecount(parse_spec(text), catalogue, manifest.config.feature_rules)
+            for label, text in manifest.config.policies.items()
+        }
+
+    def add_decisions(
+        self, reference: ReferenceJoin, entries: Iterator[JoinedDecision]
+    ) -> Iterator[Difference]:
+        for entry in entries:
+            decision = entry.decision
+            key = decision.user, decision.id
+            first, deadline = self.decided.get(key, (decision.offset, -1))
+            if decision.time <= deadline:
+                yield "doubled", f"{_name(key)} has two effective decisions within the wait"
+            self.decided[key] = first, entry.deadline
+            self.offsets.add(decision.offset)
+            self._outcomes[entry.outcome] += 1
+            if not entry.is_forgotten:
+                self._users.add(decision.user)
+            if decision.policy not in self._recounts:
+                yield "rounds", f"the state lacks {decision.policy}, which decided {_name(key)}"
+            elif entry.rewards:
+                self._recounts[decision.policy].count(entry)
+            elif entry.outcome is Outcome.OPEN:
+                self._open[round_key(*key)] = key
+        for row in reference.warm_start_rows:
+            if row.time >= reference.forgotten.get(row.user, -1):
+                self._users.add(row.user)
+            for label in self._recounts.keys() & row.logged.policies:
+                self._recounts[label].learn_logged(row)
+
+    def differences(self, stored: StoredState) -> Iterator[Difference]:
+        stats = self._stats
+        for label, recount in self._recounts.items():
+            yield from recount.differences(stored)
+            logged, (held, _) = (recount.rounds, recount.reward), stats.totals[label]
+            if logged[0] != held[0] or not is_close(logged[1], held[1], logged[0]):
+                yield "rounds", f"{label}, as reported: {describe(logged, held)}"
+        for user in stored.users:
+            if user not in self._users:
+                yield "users", f"the state names {user!r}, who is forgotten or was never seen"
+        for digest in self._open.keys() - stored.open_keys:
+            yield "open", f"{_name(self._open[digest])} is open in the log, and not in the state"
+        for digest in stored.open_keys - self._open.keys():
+            yield "open", f"the decision {digest.hex()} is open in the state, and not in the log"
+        counts = stats.outcomes | {Outcome.OPEN.value: stats.open_decisions}
+        for outcome in Outcome:
+            if (count := self._outcomes[outcome]) != (theirs := counts.get(outcome.value, 0)):
+                yield (
+                    "outcomes",
+                    f"{count:,} are {outcome.value} in the log, {theirs:,} in the state",
+                )
+
+    def totals(self) -> AuditReport:
+        return AuditReport(
+            decisions=len(self.offsets),
+            outcomes={outcome.value: self._outcomes[outcome] for outcome in Outcome},
+            users=len(self._users) - 1,
+            policies={
+                label: PolicyTotals(recount.rounds, recount.reward, recount.checks_sums)
+                for label, recount in self._recounts.items()
+            },
+        )
+
+
+def _name(key: Key) -> str:
+    user, id = key
+    return f"id {id!r}" if user is None else f"id {id!r} of user {user!r}"

@@ -1,0 +1,190 @@
+"""One policy's counts and sums in one partition, added up afresh and set against the state."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from struct import unpack_from
+from typing import Any
+
+import numpy as np
+
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.inputs.features import CELL, FeatureRules
+from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.policies.base import MeanSums, RegressionSums
+from evenhand.bandits.policies.spec import PolicySpec
+from evenhand.bandits.state.model_registry import ModelRegistry
+from evenhand.operations.audit.reference_join import JoinedDecision, Rewards, WarmStartRow
+from evenhand.operations.stored_state import StoredState
+
+Difference = tuple[str, str]  # the check that failed, and how
+
+_ROUNDING = 1e-9  # relative; the worker adds the same terms in another order
+_BATCH = 20_000
+_OWN_ARM_AT = 4  # bytes into each position's part of a decision's memo
+
+
+class PolicyRecount:
+    def __init__(
+        self, spec: PolicySpec, catalogue: Catalogue, rules: Sequence[FeatureRules]
+    ) -> None:
+        """If the `rules` have ever changed, the sums that depend on features go unchecked."""
+        self.rounds, self.reward = 0, 0.0
+        self._spec, self._catalogue = spec, catalogue
+        self._users: dict[str, list[float]] = defaultdict(lambda: [0, 0.0])
+        self._arms: dict[str, list[float]] = defaultdict(lambda: [0, 0.0])
+        self._sums: _ArmMeansRecount | _RidgeRecount | None = None
+        # The policy says only where its sums are stored. None of its code adds them up here.
+        declared = spec.policy.audited_sums()
+        if isinstance(declared, MeanSums):
+            self._sums = _ArmMeansRecount(declared)
+        elif isinstance(declared, RegressionSums) and len(rules) == 1:
+            self._sums = _RidgeRecount(declared, catalogue, rules[0])
+
+    @property
+    def checks_sums(self) -> bool:
+        return self._sums is not None
+
+    def count(self, entry: JoinedDecision) -> None:
+        """Add a settled round. A list's round earns its best reward."""
+        decision, best = entry.decision, max(entry.rewards)
+        self.rounds += 1
+        self.reward += best
+        if decision.user is not None and not entry.is_forgotten:
+            _add(self._users[decision.user], best)
+        for arm, reward in zip(decision.arms, entry.rewards, strict=True):
+            _add(self._arms[arm], reward)
+        self._learn(decision.features, decision.arms, entry.rewards, decision.memo)
+
+    def learn_logged(self, row: WarmStartRow) -> None:
+        arms = [str(arm) for arm in row.logged.arms]
+        self._learn(row.logged.features, arms, row.rewards, b"")
+
+    def differences(self, stored: StoredState) -> Iterator[Difference]:
+        label, arms = self._spec.label, self._catalogue.arms
+        total = {"all": (self.rounds, self.reward)}
+        yield from _compare("rounds", label, total, ["all"], stored.tallies(label, "columns")[:1])
+        yield from _compare("arms", label, self._arms, arms, stored.tallies(label, "arms"))
+        yield from _compare(
+            "users", label, self._users, stored.users, stored.tallies(label, "users")
+        )
+        for position, arm, path in self._sums.differing(stored, label) if self._sums else ():
+            name = arms[arm] if arm < len(arms) else f"#{arm}"
+            place = f" at position {position + 1}" if position else ""
+            yield "model", f"{label}, {name!r}{place}: the stored {path} is not the log's"
+
+    def _learn(
+        self, features: Mapping[str, Any], arms: Sequence[str], rewards: Rewards, memo: bytes
+    ) -> None:
+        if self._sums is None:
+            return
+        for position, (name, reward) in enumerate(zip(arms, rewards, strict=True)):
+            arm = shown = self._catalogue.index.get(name)
+            if position and self._spec.policy.list == "ranked":
+                # A position learns about the arm that it picked, even if that was shown higher up
+                # and had to be replaced, and earns only what it adds to the positions above.
+                if memo:
+                    [arm] = unpack_from("<i", memo, position * len(memo) // len(arms) + _OWN_ARM_AT)
+                reward = max(0.0, reward - max(rewards[:position])) if arm == shown else 0.0
+            if arm is not None:  # an arm that the catalogue lacks fails the check of arms
+                self._sums.add(position, arm, features, reward)
+
+
+def is_close(logged: Any, stored: Any, scale: Any) -> Any:
+    return np.abs(logged - stored) <= _ROUNDING * (1 + scale)
+
+
+def _add(tally: list[float], reward: float) -> None:
+    tally[0] += 1
+    tally[1] += reward
+
+
+def _compare(
+    check: str,
+    label: str,
+    logged: Mapping[str, Sequence[float]],
+    names: Sequence[str | None],
+    rows: Floats,
+) -> Iterator[Difference]:
+    held: dict[str, Sequence[float]] = {}
+    for row in np.flatnonzero(rows.any(axis=1)).tolist():
+        name = names[row] if row < len(names) else None
+        held[f"#{row}" if name is None or name in held else name] = rows[row].tolist()
+    for name in {**logged, **held}:
+        (rounds, reward), theirs = logged.get(name, (0, 0.0)), held.get(name, (0, 0.0))
+        if rounds != theirs[0] or not abs(reward - theirs[1]) <= _ROUNDING * rounds:
+            whose = label if check == "rounds" else f"{label}, {name!r}"
+            yield check, f"{whose}: {describe((rounds, reward), theirs)}"
+
+
+def describe(logged: Sequence[float], stored: Sequence[float]) -> str:
+    return (
+        f"the log has {logged[0]:,.12g} rounds that earned {logged[1]:,.12g}, "
+        f"and the state {stored[0]:,.12g} that earned {stored[1]:,.12g}"
+    )
+
+
+class _ArmMeansRecount:
+    """Each arm's plays and reward, by position."""
+
+    def __init__(self, declared: MeanSums) -> None:
+        self._paths = declared.plays, declared.rewards
+        self._tallies: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0, 0.0])
+
+    def add(self, position: int, arm: int, features: Mapping[str, Any], reward: float) -> None:
+        _add(self._tallies[position, arm], reward)
+
+    def differing(self, stored: StoredState, label: str) -> Iterator[tuple[int, int, str]]:
+        positions, arms = np.max([(0, 0), *self._tallies], axis=0) + 1
+        for position in range(positions):
+            for column, path in enumerate(self._paths):
+                for arm, held in enumerate(stored.array(label, f"{position}.{path}", arms)):
+                    tally = self._tallies.get((position, arm), (0, 0.0))
+                    if not is_close(tally[column], held, tally[0]):
+                        yield position, arm, path
+
+
+class _RidgeRecount:
+    """Each arm's Σzzᵀ, by position, where z is the context followed by the reward.
+
+    That one matrix holds Σxxᵀ and Σrx, and its diagonal bounds the rounding in each.
+    """
+
+    def __init__(self, declared: RegressionSums, catalogue: Catalogue, rules: FeatureRules) -> None:
+        self._encode = ModelRegistry(catalogue, rules=rules).encode_known
+        self._width, self._declared = catalogue.columns.width(), declared
+        self._sums: dict[tuple[int, int], Floats] = {}
+        self._waiting: dict[tuple[int, int], list[tuple[bytes, float]]] = defaultdict(list)
+        self._added = 0
+
+    def add(self, position: int, arm: int, features: Mapping[str, Any], reward: float) -> None:
+        self._waiting[position, arm].append((self._encode(features), reward))
+        self._added += 1
+        if self._added % _BATCH == 0:
+            self._flush()
+
+    def differing(self, stored: StoredState, label: str) -> Iterator[tuple[int, int, str]]:
+        self._flush()
+        width, nothing = self._width, np.zeros((self._width + 1, self._width + 1))
+        gram_path, moment_path = self._declared.gram, self._declared.moment
+        positions, arms = np.max([(0, 0), *self._sums], axis=0) + 1
+        for position in range(positions):
+            grams = stored.array(label, f"{position}.{gram_path}", arms, width, width)
+            moments = stored.array(label, f"{position}.{moment_path}", len(grams), width)
+            for arm, (gram, moment) in enumerate(zip(grams, moments, strict=False)):
+                sums = self._sums.get((position, arm), nothing)
+                scale = np.sqrt(np.outer(sums.diagonal(), sums.diagonal()))
+                if not is_close(sums[:-1, :-1], gram[:width, :width], scale[:-1, :-1]).all():
+                    yield position, arm, gram_path
+                if not is_close(sums[-1, :-1], moment[:width], scale[-1, :-1]).all():
+                    yield position, arm, moment_path
+
+    def _flush(self) -> None:
+        for place, warm_start_rows in self._waiting.items():
+            xs, rewards = zip(*warm_start_rows, strict=True)
+            cells = np.frombuffer(b"".join(xs), CELL)
+            rows = np.repeat(np.arange(len(xs)), [len(x) // CELL.itemsize for x in xs])
+            z = np.zeros((len(xs), self._width + 1))
+            np.add.at(z, (rows, cells["column"]), cells["value"])
+            z[:, 0], z[:, -1] = self._declared.intercept, rewards
+            self._sums[place] = self._sums.get(place, 0) + z.T @ z
+        self._waiting.clear()

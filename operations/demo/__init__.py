@@ -1,0 +1,1 @@
+"""Running a whole system on this machine, as child processes."""

@@ -1,0 +1,219 @@
+"""One name's topics: what they are called, how they must be set up, and creating them."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource, ConfigResourceType
+from kafka.errors import (
+    CoordinatorNotAvailableError,
+    GroupIdNotFoundError,
+    TopicAlreadyExistsError,
+    UnknownTopicOrPartitionError,
+    for_code,
+)
+
+from evenhand.bandits.errors import Failure, InvalidInput, StateMismatch
+from evenhand.streams.kafka.connections import admin_client, bounds, consumer
+from evenhand.streams.settings import Settings
+
+DEFAULT_PARTITIONS = 4
+_CREATION_SECONDS = 30
+
+_EVENTS = {"message.timestamp.type": "LogAppendTime", "cleanup.policy": "delete"}
+_SNAPSHOTS = _EVENTS | {"cleanup.policy": "compact"}
+_FOR_GOOD = _EVENTS | {"retention.ms": "-1", "retention.bytes": "-1"}
+_REQUIRED = {"state": _SNAPSHOTS, "shares": _SNAPSHOTS, "catalogue": _FOR_GOOD}
+# Compaction leaves the newest segment alone, so short ones keep storage and restores small.
+_COMPACT_SOON = {
+    "segment.bytes": str(16 << 20),
+    "segment.ms": "600000",
+    "min.cleanable.dirty.ratio": "0.3",
+    "max.compaction.lag.ms": "600000",
+    "delete.retention.ms": "600000",
+}
+
+
+class TopicsMissing(InvalidInput):
+    """The name has no topics."""
+
+
+class Topics(NamedTuple):
+    contexts: str
+    decisions: str
+    rewards: str
+    rejected: str
+    state: str
+    shares: str
+    catalogue: str
+
+    @classmethod
+    def of(cls, name: str) -> "Topics":
+        return cls(*(f"{name}.{kind}" for kind in cls._fields))
+
+
+def group_of(name: str, role: str) -> str:
+    """Return the consumer group of a name's "worker" or "oracle"."""
+    return f"{name}.{role}"
+
+
+def members_of(admin: KafkaAdminClient, name: str, role: str) -> list[str]:
+    """Return the processes, as HOST-PID, that play a role now."""
+    group = group_of(name, role)
+    try:
+        return [member["client_id"] for member in admin.describe_groups([group])[group]["members"]]
+    except (CoordinatorNotAvailableError, GroupIdNotFoundError):
+        return []
+
+
+def ensure_topics(settings: Settings, create: bool = True) -> int:
+    """Create what is missing, check what exists, and return the number of partitions.
+
+    Once a name has been served, a missing topic was deleted. An empty one in its place would hide
+    the loss, so that raises StateMismatch.
+    """
+    topics = Topics.of(settings.name)
+    with admin_client(settings) as admin:
+        counts = _partition_counts(admin, topics)
+        if not counts and not create:
+            raise TopicsMissing(
+                f"no worker has ever served the name {settings.name!r} on {settings.broker}"
+                + _other_names(admin)
+            )
+        if _missing(topics, counts) and _has_served(settings, topics, counts):
+            # Look again: another role may have made the rest, and begun to serve, meanwhile.
+            counts = _partition_counts(admin, topics)
+            if missing := _missing(topics, counts):
+                raise deleted_topics(settings.name, missing)
+        deadline = time.monotonic() + _CREATION_SECONDS
+        while len(counts) < len(topics):
+            if time.monotonic() > deadline:
+                raise Failure(f"the topics of {settings.name!r} were created, but did not appear")
+            _create_missing(admin, topics, counts, settings)
+            counts = _partition_counts(admin, topics)
+        _check_counts(topics, counts, settings)
+        _check_configs(admin, topics)
+    return counts[topics.contexts]
+
+
+def wait_for_topics(settings: Settings, tick: Callable[[], None] = lambda: None) -> int:
+    """Give a worker `patience` to create the topics, and return the number of partitions.
+
+    A command that ends does not create them, so that a mistyped name leaves nothing behind.
+    """
+    deadline = time.monotonic() + settings.patience
+    while True:
+        try:
+            return ensure_topics(settings, create=False)
+        except TopicsMissing:
+            if time.monotonic() > deadline:
+                raise
+        tick()
+        time.sleep(0.3)
+
+
+def repartitioned(what: str) -> StateMismatch:
+    return StateMismatch(
+        f"{what}. Users' records live in their partitions, so the count cannot change. For "
+        "another count, start under a new --name and warm-start it from `evenhand export`, or run "
+        "`evenhand reset`"
+    )
+
+
+def deleted_topics(name: str, lost: Collection[str]) -> StateMismatch:
+    """Describe topics that are gone, or that were made again without their records."""
+    topics = Topics.of(name)
+    if {*lost} == {*topics}:
+        return StateMismatch(
+            f"{topics.state} and every other topic of {name!r} are gone: the name was reset, or "
+            "the broker lost its data. Restore the broker's data, or start again to learn afresh"
+        )
+    if {*lost} == {topics.rejected}:
+        remedy = "It held nothing that was learned, so start again"
+    elif topics.decisions in lost or topics.rewards in lost:
+        remedy = "The stored state is of no use alone: run `evenhand reset`, or use a new --name"
+    else:
+        remedy = (
+            "To keep what was learned, save the log with `evenhand export`, run `evenhand reset`, "
+            "and warm-start from the export"
+        )
+    verb = "was" if len(lost) == 1 else "were"
+    return StateMismatch(f"{', '.join(lost)} {verb} deleted. {remedy}")
+
+
+def topic_ids(admin: KafkaAdminClient, topics: Topics) -> dict[str, str]:
+    """Return the id of each topic that exists. Before Kafka 2.8 all ids are alike."""
+    ids = {}
+    for topic in admin.describe_topics(list(topics)):
+        if not (code := topic["error_code"]):
+            ids[topic["name"]] = str(topic.get("topic_id"))
+        elif code != UnknownTopicOrPartitionError.errno:  # no word on whether it exists
+            raise for_code(code)(topic["name"])
+    return ids
+
+
+def _missing(topics: Topics, counts: dict[str, int]) -> list[str]:
+    """Leave out the rejected events, which hold nothing that was learned."""
+    return [topic for topic in topics if topic not in counts and topic != topics.rejected]
+
+
+def _has_served(settings: Settings, topics: Topics, counts: dict[str, int]) -> bool:
+    written_by_workers = counts.keys() & {topics.state, topics.shares, topics.decisions}
+    if not written_by_workers:
+        return False
+    with closing(consumer(settings)) as reader:
+        return any(span.stop for t in written_by_workers for span in bounds(reader, t).values())
+
+
+def _other_names(admin: KafkaAdminClient) -> str:
+    suffix = Topics.of("").catalogue
+    names = sorted(t.removesuffix(suffix) for t in admin.list_topics() if t.endswith(suffix))
+    return f"; --name could be {', '.join(names[:10])}" if names else ""
+
+
+def _partition_counts(admin: KafkaAdminClient, topics: Topics) -> dict[str, int]:
+    existing = sorted({*admin.list_topics()} & {*topics})
+    described = admin.describe_topics(existing) if existing else []
+    return {topic["name"]: len(topic["partitions"]) for topic in described if topic["partitions"]}
+
+
+def _create_missing(
+    admin: KafkaAdminClient, topics: Topics, counts: dict[str, int], settings: Settings
+) -> None:
+    # Roles may start together. Whoever creates the contexts topic sets the count for the rest.
+    partitions = counts.get(topics.contexts) or settings.partitions or DEFAULT_PARTITIONS
+    wanted: dict[str, dict[str, Any]] = {}
+    for kind, topic in topics._asdict().items():
+        if topic not in counts and (topic == topics.contexts or topics.contexts in counts):
+            required = _REQUIRED.get(kind, _EVENTS)
+            wanted[topic] = {
+                "num_partitions": 1 if kind in ("catalogue", "rejected") else partitions,
+                "configs": required | (_COMPACT_SOON if required is _SNAPSHOTS else {}),
+            }
+    try:
+        admin.create_topics(wanted)
+    except TopicAlreadyExistsError:
+        time.sleep(0.1)
+
+
+def _check_counts(topics: Topics, counts: dict[str, int], settings: Settings) -> None:
+    partitions = settings.partitions or counts[topics.state]
+    for topic, count in counts.items():
+        wanted = 1 if topic == topics.catalogue else partitions
+        if count != wanted and topic != topics.rejected:
+            unset = "; `partitions` may be left unset" if settings.partitions else ""
+            raise repartitioned(f"{topic} has {count} partitions, not {wanted}{unset}")
+
+
+def _check_configs(admin: KafkaAdminClient, topics: Topics) -> None:
+    resources = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in topics]
+    described = admin.describe_configs(resources, config_filter="all")["topic"]
+    for kind, topic in topics._asdict().items():
+        for key, wanted in _REQUIRED.get(kind, _EVENTS).items():
+            if (found := described[topic][key]["value"]) != wanted:
+                raise StateMismatch(
+                    f"{topic} has {key}={found}, but needs {wanted}; set it with kafka-configs.sh "
+                    f"--alter --topic {topic} --add-config {key}={wanted}"
+                )

@@ -1,0 +1,59 @@
+"""Changing a running system's catalogue from outside the workers."""
+
+import time
+from contextlib import closing
+
+from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.bandits.state.memory_limit import check_memory
+from evenhand.streams.kafka import connections
+from evenhand.streams.kafka.topics import Topics
+from evenhand.streams.settings import Settings
+from evenhand.streams.state.catalogue_records import encode_change
+from evenhand.streams.state.share_reader import ShareReader
+from evenhand.streams.state.worker_limits import memory_limits
+
+_CONFIRM_SECONDS = 30
+
+
+def publish_change(settings: Settings, share_reader: ShareReader, change: CatalogueChange) -> int:
+    """Write a change, unless the workers lack the memory for it. Return the catalogue's new end."""
+    catalogue = share_reader.catalogue
+    for arm in (*change.arms, *change.offer) if catalogue.closed else ():
+        if arm not in catalogue.index:
+            raise InvalidInput(f"the catalogue is closed, and the workers' `arms` lack {arm!r}")
+    while True:
+        limits = memory_limits(share_reader.shares.latest().values(), len(share_reader.shares))
+        end = _propose(settings, share_reader, check_memory(limits, catalogue, change, {}))
+        if not catalogue.is_grown_by(change):  # or else another change took the room first
+            return end
+
+
+def _propose(settings: Settings, share_reader: ShareReader, change: CatalogueChange) -> int:
+    """Write a change, and read it back in the order that the log gave it."""
+    topic = Topics.of(settings.name).catalogue
+    with connections.plain_errors(settings), closing(connections.producer(settings)) as producer:
+        sent = [producer.send(topic, record) for record in encode_change(change)]
+        end = max(int(future.get(timeout=_CONFIRM_SECONDS).offset) for future in sent) + 1
+        deadline = time.monotonic() + _CONFIRM_SECONDS
+        while share_reader.catalogue_end < end:
+            if time.monotonic() > deadline:
+                raise Failure(f"Kafka stopped answering while {topic} was being read")
+            share_reader.update(0.1)
+    return end
+
+
+def claim_dataset(
+    settings: Settings, share_reader: ShareReader, name: str, fingerprint: str
+) -> None:
+    """Tie the name to a dataset, or raise InvalidInput if it holds another."""
+    if share_reader.catalogue.dataset is None:
+        publish_change(settings, share_reader, CatalogueChange(dataset=(name, fingerprint)))
+    assert share_reader.catalogue.dataset is not None
+    held_name, held_fingerprint = share_reader.catalogue.dataset
+    if held_fingerprint != fingerprint:
+        held = f"{name} read with other options" if held_name == name else held_name
+        raise InvalidInput(
+            f"the name {settings.name!r} holds the dataset {held}, not this {name}; "
+            "use another --name, or run `evenhand reset`"
+        )
