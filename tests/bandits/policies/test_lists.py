@@ -72,7 +72,7 @@ def test_a_ranked_pick_that_was_shown_higher_up_scores_nothing():
         decision = recommender.decide(slots=2)
         top, below = decision.arms
         recommender.reward(decision.id, {top: 0, below: 1})
-        observation = learned(recommender, 1)
-        assert observation in ({top: (1, 0)}, {below: (1, 1)})
-        outcomes.add(top in observation)
+        counts = learned(recommender, 1)
+        assert counts in ({top: (1, 0)}, {below: (1, 1)})
+        outcomes.add(top in counts)
     assert outcomes == {True, False}
