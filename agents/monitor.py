@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry
 
-from evenhand.agents.serving import probes, serve_until_stopped
+from evenhand.agents.role_process import probes, serve_until_stopped
 from evenhand.bandits.metrics.measures import PolicyMeasures
 from evenhand.dashboards.live_page import CurveHistory, live_data, live_routes
 from evenhand.dashboards.metrics import QualityCollector

@@ -14,7 +14,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from evenhand.agents.serving import serve_until_stopped
+from evenhand.agents.role_process import serve_until_stopped
 from evenhand.streams.events import EffectiveDecisionFilter, Feedback, encode
 from evenhand.streams.kafka import batch_io
 from evenhand.streams.kafka.connections import plain_errors

@@ -68,7 +68,7 @@ def explain(policy_partition: PolicyPartition, x: bytes, user: int) -> list[ArmE
         plays, reward = (None, None) if records is None else records.get(arm, (0, 0.0))
         explanations.append(
             ArmExplanation(
-                arm=catalogue.arms[arm],
+                arm=catalogue.arms.ids[arm],
                 index=index,
                 chance=float(chances[place]),
                 estimate=estimate,

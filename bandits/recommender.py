@@ -1,23 +1,28 @@
 """The whole recommender in one process, with no Kafka."""
 
 import os
+import time as clock
 from collections.abc import Iterable, Mapping, Sequence
 from threading import RLock
 from typing import Any, Self
 
 import msgspec
-import xxhash
 
-from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueChange, as_id, offering
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import DEFAULT_MAX_ARMS, CatalogueChange, offering
 from evenhand.bandits.decision import Decision
-from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.inputs.rewards import scale_default, scale_reward
+from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.inputs.ids import as_id, as_ids
+from evenhand.bandits.inputs.plain import plain
+from evenhand.bandits.inputs.rewards import Aggregate, resolve_reward, scale_reward
+from evenhand.bandits.inputs.rules import Rules, parse_rules
+from evenhand.bandits.inputs.times import Time, as_time
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import FeedbackSignal, JoinConfig, RewardJoin
 from evenhand.bandits.metrics.measures import UnservedRule, measure
 from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.policies.spec import parse_spec
-from evenhand.bandits.state.model_registry import ModelRegistry
+from evenhand.bandits.state.model_registry import ModelRegistry, SingleProcess
 from evenhand.bandits.state.partition import Partition
 from evenhand.bandits.state.saved import (
     RecommenderOptions,
@@ -26,10 +31,11 @@ from evenhand.bandits.state.saved import (
     read_saved,
     write_saved,
 )
+from evenhand.bandits.state.warm_start import learn_log
 
 Id = str | int
 Features = Mapping[str, Any]
-Arms = Iterable[Id] | Mapping[Any, Features]
+Arms = Iterable[Id | Mapping[str, Any]] | Mapping[Any, Features]
 Eligible = Sequence[Id | Mapping[str, Any]]
 
 
@@ -51,6 +57,12 @@ class Recommender:
         which is the bottom of `reward_range` unless given.
     model_memory
         The most MiB that the model may take. A request that would need more is refused.
+    max_arms
+        The most arms to hold. Past it, a new arm takes the room of one that is retired or idle.
+    max_shows, skip_rewarded
+        Rules for every request, which `decide` may override.
+    aggregate, reward_events
+        How several rewards for one decision combine, and what each named event is worth.
 
     Examples
     --------
@@ -73,28 +85,38 @@ class Recommender:
         reward_range: tuple[float, float] = (0.0, 1.0),
         max_columns: int = 256,
         model_memory: float = 2048.0,
+        max_arms: int = DEFAULT_MAX_ARMS,
+        max_shows: int | None = None,
+        skip_rewarded: bool = False,
+        aggregate: Aggregate = "first",
+        reward_events: Mapping[str, float] | None = None,
     ) -> None:
-        ends = [*map(_plain, reward_range)] if isinstance(reward_range, Iterable) else reward_range
+        ends = [*map(plain, reward_range)] if isinstance(reward_range, Iterable) else reward_range
         self._options = options = RecommenderOptions.checked(
-            policy=_plain(policy),
-            seed=_plain(seed),
-            wait=_plain(wait),
-            default_reward=_plain(default_reward),
+            policy=plain(policy),
+            seed=plain(seed),
+            wait=plain(wait),
+            default_reward=plain(default_reward),
             reward_range=ends,
-            max_columns=_plain(max_columns),
-            model_memory=_plain(model_memory),
+            max_columns=plain(max_columns),
+            model_memory=plain(model_memory),
+            max_arms=plain(max_arms),
+            max_shows=plain(max_shows),
+            skip_rewarded=plain(skip_rewarded),
+            aggregate=aggregate,
+            reward_events={} if reward_events is None else reward_events,
         )
         self._lock = RLock()  # guards all the state; a log's generator may call back in
         self._save_lock = RLock()  # keeps saves in order, while the disk holds up no decision
+        self._host, catalogue = SingleProcess(lambda: clock.time()), Catalogue(options.max_columns)
+        catalogue.arms.max_arms = options.max_arms
         self._registry = ModelRegistry(
-            Catalogue(options.max_columns), model_memory=options.model_memory
+            catalogue, model_memory=options.model_memory, host=self._host
         )
         self._model = self._registry.add_model(parse_spec(options.policy))
         self._label = self._model.spec.label
-        default = scale_default(options.default_reward, *options.reward_range)
-        self._join = RewardJoin(
-            JoinConfig(options.wait, memory=options.wait, default_reward=default)
-        )
+        scale = options.reward_range, options.default_reward, options.aggregate
+        self._join = RewardJoin(JoinConfig.of(options.wait, options.wait, *scale))
         self._partition = Partition(self._registry, self._join, seed=options.seed)
         self._policy_partition = self._partition.policies[self._label]
         self._decisions = 0  # also the join's clock
@@ -109,41 +131,83 @@ class Recommender:
         id: Id | None = None,
         eligible: Eligible | None = None,
         slots: int = 1,
+        where: Mapping[str, Any] | None = None,
+        exclude: Iterable[Id] | None = None,
+        pinned: Iterable[Id] | None = None,
+        max_shows: int | None = None,
+        skip_rewarded: bool | None = None,
+        min_slots: int | None = None,
+        time: Time | None = None,
     ) -> Decision:
-        """Choose `slots` arms. Repeating the id of an open decision returns that decision."""
-        user = None if user is None else as_id(user, "user")
+        """Choose `slots` arms, within the rules. An open decision's id returns that decision."""
+        user, options = None if user is None else as_id(user, "user"), self._options
+        rules = parse_rules(
+            where,
+            exclude,
+            pinned,
+            options.max_shows if max_shows is None else plain(max_shows),
+            options.skip_rewarded if skip_rewarded is None else skip_rewarded,
+            min_slots if min_slots is None else plain(min_slots),
+        )
+        given = None if time is None else as_time(time, "time")
         with self._lock:
             id = self._new_id() if id is None else as_id(id, "id")
-            key, join = id.encode(), self._join
+            key, join, partition = id.encode(), self._join, self._partition
             if key in join.rounds:
                 return self._repeat(id, user)
-            slots = _plain(slots)
-            x, arms = self._prepare(features, _plain(eligible), slots)
-            self._decisions = now = self._decisions + 1
+            if is_timed := self._registry.catalogue.arms.is_timed():
+                rules = rules or Rules()
+                rules.time = clock.time() if given is None else given
+            slots, now = plain(slots), self._decisions + 1
+            request = {} if features is None else features, plain(eligible), slots, rules, now
+            x, arms = self._registry.grow_and_prepare(self._model, *request)
+            if is_timed or given is not None:
+                self._host.clock.observe(given, rules.time if rules else None)
+            self._decisions = now
             if expired := join.expire(now):
-                self._partition.learn(expired)
-            round_ = PendingDecision(self._label, self._partition.row_of(user), x)
-            propensities = self._partition.choose_one(round_, slots, arms)
+                partition.learn(expired)
+            round_ = PendingDecision(self._label, partition.row_of(user), x)
+            if rules is None:
+                propensities = partition.choose_one(round_, slots, arms)
+            else:
+                propensities, _ = partition.choose_by_rules(round_, slots, arms, rules)
             join.open([key], [round_], now)
             return Decision(id, user, self._label, [*round_.arms], [*propensities])
 
-    def reward(self, id: Id, reward: float | dict[str, float]) -> bool:
-        """Learn what a decision earned; for a list, by arm. False if it had already settled."""
-        key = as_id(id, "id").encode()
+    def reward(
+        self,
+        id: Id,
+        reward: float | dict[str, float] | None = None,
+        *,
+        event: str | None = None,
+        arm: Id | None = None,
+    ) -> bool:
+        """Count what a decision earned; for a list, by arm. False if it was late or a repeat."""
+        key, options, name = as_id(id, "id").encode(), self._options, ""
+        if reward is None or event is not None or arm is not None:
+            reward, name = resolve_reward(reward, event, arm, options.reward_events)
         with self._lock:
             join = self._join
-            if key not in join.rounds:
+            if (round_ := join.rounds.get(key)) is None:
                 raise InvalidInput(f"no recent decision has the id {id!r}", "id")
-            scaled = scale_reward(reward, *self._options.reward_range)
-            if settled := join.signal(key, FeedbackSignal("reward", self._decisions, scaled)):
-                self._partition.learn([settled])
-            return settled is not None
+            scaled, repeats = scale_reward(reward, *options.reward_range), join.outcomes["repeated"]
+            if ended := join.signal(
+                key, FeedbackSignal("reward", self._decisions, scaled, None, name)
+            ):
+                self._partition.learn([ended])
+                return True
+            if not isinstance(round_, PendingDecision) or join.outcomes["repeated"] > repeats:
+                return False
+            self._partition.note_rewards(round_)
+            return True
 
     def scores(self, user: Id | None = None, features: Features | None = None) -> dict[str, float]:
         """Return each offered arm's index, of which the highest is chosen. Changes nothing."""
         user = None if user is None else as_id(user, "user")
         with self._lock:
-            offered, names = self._model.offered, self._registry.catalogue.arms
+            arms = self._registry.catalogue.arms
+            now = self._host.clock.now(clock.time) if arms.has_lifetimes else None
+            offered, names = arms.offered_rows(now), arms.ids
             x = self._registry.encode_known({} if features is None else features)
             row = NO_USER if user is None else self._partition.users.get(user, NO_USER)
             if not len(offered):
@@ -155,36 +219,54 @@ class Recommender:
         """Return the measures of the settled rounds, as `--json` gives them for a policy."""
         with self._lock:
             counts = self._policy_partition.counts(UnservedRule())
-            return measure([counts], self._registry.catalogue.offered()).summary()
+            arms = self._registry.catalogue.arms
+            counts.arm_plays = arms.by_arm(counts.arm_plays)
+            return measure([counts], arms.offered()).summary()
 
-    def add_arms(self, arms: Arms) -> None:
-        """Offer new arms, bring back retired ones, or give arms new features."""
-        change = offering(arms)
-        with self._lock:
-            self._registry.check_memory(change)
-            self._registry.apply([change])
+    def add_arms(
+        self, arms: Arms, *, published: Time | None = None, expires: Time | None = None
+    ) -> None:
+        """Offer new arms, bring back retired ones, or give arms new features or a new lifetime."""
+        self._change(offering(arms, published, expires))
 
     def retire_arms(self, arms: Iterable[Id]) -> None:
         """Stop offering these arms. What was learned about them is kept."""
-        change = CatalogueChange(retire=offering(arms).offer)
+        change = CatalogueChange(retire=as_ids(arms, "arms"))
         with self._lock:
-            for arm in change.retire:
-                if arm not in self._registry.catalogue.index:
-                    raise unknown("arm", arm, self._registry.catalogue.arms, "arms")
-            self._registry.apply([change])
+            self._registry.catalogue.check_known(change.retire)
+            self._change(change)
+
+    def delete_arms(self, arms: Iterable[Id]) -> None:
+        """Remove these arms with all that was learned about them. One that is gone is skipped."""
+        self._change(CatalogueChange(delete=as_ids(arms, "arms")))
+
+    def forget(self, user: Id) -> bool:
+        """Erase a user's id and record, and say whether there was one.
+
+        Their rounds stay in the shared model and the totals. Their open ones go on without a user.
+        """
+        user = as_id(user, "user")
+        with self._lock:
+            is_known = user in self._partition.users
+            self._partition.forget({user: self._decisions})
+            return is_known
 
     def warm_start(self, log: Iterable[Mapping[str, Any]]) -> int:
         """Learn from logged rounds, such as those of `evenhand.read_log`, and return how many.
 
-        Each has `arms` and `reward` (or `rewards`, by arm), and may have `user`, `features` and
-        `propensities`. The measures leave them out. A log that was learned before is refused, and
-        so is the whole of a log that has a bad row, or that was read with another `reward_range`.
+        Each has `arms` and `reward` (or `rewards`, by arm), and may have `user`, `features`,
+        `arm_features` and `propensities`. The measures leave them out. A log that was learned
+        before is refused, and so is the whole of a log that has a bad row, or that was read with
+        another `reward_range`.
         """
         if isinstance(log, str) or not isinstance(log, Iterable):
             raise InvalidInput(f"warm_start takes rounds, as from read_log(path), got {log!r:.60}")
         with self._lock:
             trial = self._from_saved(self._saved())
-            count = trial._on_logged(log)
+            count, digest = learn_log(trial._partition, log, self._options.reward_range)
+            if count and digest in self._logs:
+                raise InvalidInput("this log has been learned already")
+            trial._logs.append(digest)
             # Other threads may be waiting on our locks, so those stay.
             vars(self).update(vars(trial), _lock=self._lock, _save_lock=self._save_lock)
         return count
@@ -203,14 +285,20 @@ class Recommender:
 
     def _saved(self) -> SavedRecommender:
         with self._lock:
-            return SavedRecommender.of(self._options, self._partition, self._decisions, self._logs)
+            counters = self._decisions, self._logs, self._host.clock
+            return SavedRecommender.of(self._options, self._partition, *counters)
 
     @classmethod
     def _from_saved(cls, saved: SavedRecommender) -> Self:
         recommender = cls(**msgspec.structs.asdict(saved.options))
         saved.restore(recommender._partition)
         recommender._decisions, recommender._logs = saved.decisions, saved.logs
+        recommender._host.clock = saved.clock
         return recommender
+
+    def _change(self, change: CatalogueChange) -> None:
+        with self._lock:
+            self._registry.apply([self._registry.check(change)])
 
     def _new_id(self) -> str:
         id = str(self._decisions + 1)
@@ -225,47 +313,3 @@ class Recommender:
             raise InvalidInput(f"the id {id!r} has been used; each decision needs its own", "id")
         propensities = list(self._policy_partition.propensities(round_.picks))
         return Decision(id, user, self._label, list(round_.arms), propensities)
-
-    def _prepare(self, features: Any, eligible: Any, slots: int) -> tuple[bytes, bytes]:
-        features = {} if features is None else features
-        return self._registry.grow_and_prepare(self._model, features, eligible, slots)
-
-    def _on_logged(self, log: Iterable[Any]) -> int:
-        """Learn a log. One that is refused leaves this half changed, so call it on a copy."""
-        retired = self._registry.catalogue.retired
-        self.add_arms(retired)  # a log may show them
-        rounds = []
-        for number, row in enumerate(log, 1):
-            try:
-                rounds.append(self._logged_round(row))
-            except InvalidInput as error:
-                raise InvalidInput(f"row {number} of the log: {error}", error.field) from None
-        digest = xxhash.xxh3_64_hexdigest(msgspec.msgpack.encode(rounds))
-        if rounds and digest in self._logs:
-            raise InvalidInput("this log has been learned already")
-        self.retire_arms(retired)
-        self._partition.learn_logged(rounds)
-        self._logs.append(digest)
-        return len(rounds)
-
-    def _logged_round(self, row: Any) -> PendingDecision:
-        if not isinstance(row, Mapping) or not isinstance(_plain(row.get("arms")), list | tuple):
-            raise InvalidInput("it must be a mapping with a list of arms", "arms")
-        arms = [as_id(arm, "arms") for arm in row["arms"]]
-        if not arms or len(set(arms)) < len(arms):
-            raise InvalidInput("arms must list at least one arm, and none twice", "arms")
-        ours, its = self._options.reward_range, _plain(row.get("reward_range"))
-        if its not in (None, ours, list(ours)):
-            problem = f"it was read with reward_range={its}; give read_log the Recommender's {ours}"
-            raise InvalidInput(problem, "reward")
-        user = None if row.get("user") is None else as_id(row["user"], "user")
-        earned = row.get("reward") if row.get("rewards") is None else row["rewards"]
-        reward = scale_reward(earned, *ours)
-        x, _ = self._prepare(row.get("features"), arms, len(arms))
-        propensities = _plain(row.get("propensities"))
-        return self._partition.logged_round(self._label, user, x, arms, propensities, reward)
-
-
-def _plain(value: Any) -> Any:
-    """Turn a number or a column of numpy's or pandas' into Python's own."""
-    return value.tolist() if hasattr(value, "tolist") else value

@@ -18,7 +18,7 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from benchmarks.system import System, eventually
 from evenhand.streams.events import EffectiveDecisionFilter
 from evenhand.streams.kafka import connections
-from evenhand.streams.kafka.broker import Broker, free_port
+from evenhand.streams.kafka.embedded_broker import EmbeddedBroker, free_port
 
 FAULTS = ("kill", "freeze", "join", "kill_oracle", "terminate", "kill_broker")
 DATASET, PARTITIONS = "control-truncated", 4
@@ -33,7 +33,7 @@ COMPACT_AT_ONCE = {
 class Saboteur:
     """Each method named in FAULTS does one kind of harm, and leaves at least two workers."""
 
-    def __init__(self, system: System, kafka: Broker) -> None:
+    def __init__(self, system: System, kafka: EmbeddedBroker) -> None:
         self.takeovers: list[float] = []
         self._system, self._kafka, self._random = system, kafka, random.Random(0)
         self._workers = [system.start("worker"), system.start("worker")]
@@ -102,7 +102,7 @@ def fault_run(
     """Stream at least `rounds`, and raise AssertionError unless the totals and the audit agree."""
     eager = {"log.cleaner.backoff.ms": "500"}
     with (
-        Broker(folder, free_port(), durable=False, extra=eager) as kafka,
+        EmbeddedBroker(folder, free_port(), durable=False, extra=eager) as kafka,
         System(kafka.address, folder) as system,
     ):
         system.set(policy="linucb personal", partitions=PARTITIONS, wait=10, snapshot_interval=1)

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
-from evenhand.agents.serving import run_role, serve_until_stopped
+from evenhand.agents.role_process import run_role, serve_until_stopped
 from evenhand.streams.kafka import batch_io
 from evenhand.streams.kafka.faust_adapter import running_agent
 from evenhand.streams.kafka.role import Fetch, GroupFeed

@@ -28,7 +28,7 @@ import psutil
 from aiohttp import web
 
 from benchmarks.system import System, cpu_seconds
-from evenhand.streams.kafka.broker import Broker, free_port
+from evenhand.streams.kafka.embedded_broker import EmbeddedBroker, free_port
 
 ARMS = [f"item-{number}" for number in range(5000)]
 ELIGIBLE = 50
@@ -38,7 +38,7 @@ HEADER = """\
 
 
 def serve_echo(port: int) -> None:
-    from evenhand.agents.serving import new_event_loop
+    from evenhand.agents.role_process import new_event_loop
 
     async def echo(request: web.Request) -> web.Response:
         return web.Response(body=await request.read(), content_type="application/json")
@@ -126,7 +126,7 @@ def main() -> None:
     echo.start()
     with (
         tempfile.TemporaryDirectory() as folder,
-        Broker(Path(folder, "kafka"), free_port(), durable=False) as kafka,
+        EmbeddedBroker(Path(folder, "kafka"), free_port(), durable=False) as kafka,
         System(kafka.address, Path(folder)) as system,
     ):
         system.set(policy=options.policy, arms=" ".join(ARMS), snapshot_interval=1)

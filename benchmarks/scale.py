@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks import pipeline
 from benchmarks.pipeline import Event
 from benchmarks.system import NewSystem, cpu_seconds, eventually, kafka
-from evenhand.agents.worker.partition_processor import round_key
+from evenhand.agents.worker.processing.partition_processor import round_key
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import FeedbackSignal, JoinConfig, RewardJoin
 from evenhand.streams.kafka import connections

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from evenhand.streams.kafka import connections
-from evenhand.streams.kafka.broker import Broker, free_port
+from evenhand.streams.kafka.embedded_broker import EmbeddedBroker, free_port
 from evenhand.streams.kafka.topics import Topics, ensure_topics
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.share_reader import ShareReader
@@ -189,5 +189,5 @@ def kafka() -> Iterator[NewSystem]:
         if address := os.environ.get("TEST_KAFKA"):
             yield lambda: System(address, Path(folder))
             return
-        with Broker(Path(folder), free_port(), durable=False) as broker:
+        with EmbeddedBroker(Path(folder), free_port(), durable=False) as broker:
             yield lambda: System(broker.address, Path(folder))

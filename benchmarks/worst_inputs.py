@@ -12,7 +12,8 @@ from contextlib import suppress
 from itertools import count, repeat
 
 from evenhand.agents.gateway import personalizer
-from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueChange
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.inputs.rewards import rewards_by_slot, scale_reward

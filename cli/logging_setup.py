@@ -2,7 +2,7 @@
 
 import logging
 
-from evenhand.streams.kafka import refusals
+from evenhand.streams.kafka import refusal_cause
 
 # They log every retry as an error. What cannot be retried reaches us as an exception.
 _NOISY = ("kafka", "aiokafka", "faust", "mode", "asyncio")
@@ -15,4 +15,4 @@ def set_up_logging() -> None:
         logging.getLogger(library).setLevel(logging.CRITICAL)
     connections = logging.getLogger("kafka.net.manager")
     connections.setLevel(logging.WARNING)
-    connections.addFilter(refusals.LOGGED)
+    connections.addFilter(refusal_cause.LOGGED)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evenhand.bandits.catalogue.catalogue import Catalogue, offering
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import offering
 from evenhand.bandits.inputs.features import CELL, FeatureRules, flatten
-from evenhand.bandits.kernels.batches import Slot
+from evenhand.bandits.kernels.batches import BoundSlot
 from evenhand.bandits.metrics.measures import UnservedRule, measure
 from evenhand.bandits.metrics.tallies import RoundTallies
 from evenhand.bandits.numeric.jit import specialise
@@ -46,7 +47,7 @@ def simulate(dataset: Dataset, policy: str, experiment: Experiment, seed: int = 
     model = registry.add_model(parse_spec(policy))
     change = offering({arm: dataset.arm_features.get(arm, {}) for arm in dataset.arms})
     change.columns = list(dataset.columns)
-    registry.check_memory(change)
+    registry.check(change)
     registry.apply([change])
     registry.grow_and_prepare(model, {}, slots=slots)
     policy_partition = PolicyPartition(model, 0, seed)
@@ -73,7 +74,7 @@ def simulate(dataset: Dataset, policy: str, experiment: Experiment, seed: int = 
             played = run(*table, model.rebuild_flags, rows, start, times, earned)
             model.rebuild_flagged()
             rows, start = rows[played:], start + played
-    measures = measure([policy_partition.counts(UnservedRule())], registry.catalogue.offered())
+    measures = measure([policy_partition.counts(UnservedRule())], registry.catalogue.arms.offered())
     return RunResult(measures, times, *np.cumsum(earned, axis=0).T)
 
 
@@ -94,7 +95,7 @@ def _encode(dataset: Dataset, catalogue: Catalogue) -> _PackedContexts:
 
 
 def _run_rounds(
-    bound_slots: tuple[Slot, ...],
+    bound_slots: tuple[BoundSlot, ...],
     tallies: RoundTallies,
     environment: Environment,
     contexts: _PackedContexts,
@@ -113,7 +114,7 @@ def _run_rounds(
             x = contexts.cells[contexts.starts[row] : contexts.starts[row + 1]]
             picks = ring.picks[now % size]
             for slot in bound_slots:
-                slot.selector.choose(x, contexts.users[row], offered, len(offered), picks)
+                slot.selector.choose(x, contexts.users[row], offered, len(offered), picks, 0)
         due = now - (size - 1)
         if due < 0:
             continue
@@ -123,7 +124,7 @@ def _run_rounds(
             rewards[position] = environment.draw_reward(due, row, picks[position].arm)
             best = max(best, rewards[position])
         for slot in bound_slots:
-            slot.selector.settle(x, contexts.users[row], picks, rewards)
+            slot.selector.learn_pick(x, contexts.users[row], picks, rewards)
         tallies.tally(x, contexts.users[row], picks, rewards, 0)
         while due >= times[point]:
             point += 1

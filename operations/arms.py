@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from evenhand.bandits.catalogue.catalogue import CatalogueChange, offering
+from evenhand.bandits.catalogue.change import CatalogueChange, offering
 from evenhand.bandits.errors import unknown
 from evenhand.streams.kafka.connections import admin_client, plain_errors
 from evenhand.streams.kafka.topics import ensure_topics, members_of
@@ -31,8 +31,8 @@ def list_arms(settings: Settings) -> list[ArmStatus]:
             plays.update(measured.lifetime.arm_plays)
         catalogue = share_reader.catalogue
         return [
-            ArmStatus(arm, is_offered, plays[arm], catalogue.arm_features.get(arm, {}))
-            for arm, is_offered in catalogue.offered().items()
+            ArmStatus(arm, is_offered, plays[arm], catalogue.arms.features.get(arm, {}))
+            for arm, is_offered in catalogue.arms.offered().items()
         ]
 
 
@@ -49,8 +49,8 @@ def retire_arms(settings: Settings, arms: Sequence[str]) -> int:
     """Stop offering arms, and keep what was learned of them. Return how many are still offered."""
     with _share_reader(settings) as share_reader:
         for arm in arms:
-            if arm not in share_reader.catalogue.index:
-                raise unknown("arm", arm, share_reader.catalogue.arms)
+            if arm not in share_reader.catalogue.arms.row_of:
+                raise unknown("arm", arm, share_reader.catalogue.arms.ids)
         return _apply(settings, share_reader, CatalogueChange(retire=list(arms)))
 
 
@@ -71,4 +71,4 @@ def _apply(settings: Settings, share_reader: ShareReader, change: CatalogueChang
         share_reader.update(0.1)
         if min((progress.catalogue for progress in share_reader.progress()), default=0) >= end:
             break
-    return sum(share_reader.catalogue.offered().values())
+    return sum(share_reader.catalogue.arms.offered().values())

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from evenhand.bandits.catalogue.catalogue import as_id
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.explanation import ArmExplanation
 from evenhand.bandits.explanation import explain as explain_arms
+from evenhand.bandits.inputs.ids import as_id
 from evenhand.bandits.metrics.tallies import REWARD, ROUNDS
 from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.state.model_registry import ModelRegistry
@@ -18,7 +18,7 @@ from evenhand.bandits.state.partition import Blocks, Partition
 from evenhand.operations.topic_reader import TopicReader, open_topics
 from evenhand.streams.events import decode_decision, partition_of
 from evenhand.streams.settings import Settings
-from evenhand.streams.state.manifest import WorkerConfig, feature_rules_of
+from evenhand.streams.state.manifest import Manifest, WorkerConfig, feature_rules_of
 from evenhand.streams.state.restore import restore_partition
 from evenhand.streams.state.snapshots import SUMS
 
@@ -92,6 +92,8 @@ def _restore(topic_reader: TopicReader, home: int) -> tuple[Partition, WorkerCon
         for sums in share.segments(SUMS, Blocks) if share.manifest else ():
             for label in sums.keys() & registry.models.keys():
                 registry.models[label].replace_sums(number, sums[label])
+        for model in registry.models.values():
+            model.clear_reused(number, (share.manifest or Manifest()).progress.catalogue_version)
     for model in registry.models.values():
         model.refresh()
     return partition, config

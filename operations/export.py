@@ -177,17 +177,17 @@ class _EligibleArms:
         catalogue, round_ = self._catalogue, spooled.round
         while self._changes and self._changes[0][0] <= spooled.decided_at:
             catalogue.apply(self._changes.popleft()[1])
-            self._offered = [arm for arm in catalogue.arms if arm not in catalogue.retired]
+            self._offered = [arm for arm in catalogue.arms.ids if arm not in catalogue.arms.retired]
         eligible, described = self._offered, {}
         if spooled.eligible is not None:
             items = [each if isinstance(each, dict) else {"id": each} for each in spooled.eligible]
             described = {str(item["id"]): item.get("features") for item in items}
-            eligible = [arm for arm in described if arm not in catalogue.retired]
+            eligible = [arm for arm in described if arm not in catalogue.arms.retired]
         # An arm may be shown after its retirement, until the worker has read that change.
         round_.eligible = eligible + [arm for arm in round_.arms if arm not in eligible]
-        if catalogue.arm_features or any(described.values()):
+        if catalogue.arms.features or any(described.values()):
             features = (
-                (a, described.get(a) or catalogue.arm_features.get(a)) for a in round_.eligible
+                (a, described.get(a) or catalogue.arms.features.get(a)) for a in round_.eligible
             )
             round_.arm_features = {arm: held for arm, held in features if held}
         return round_

@@ -3,8 +3,8 @@
 import time
 from contextlib import closing
 
-from evenhand.bandits.catalogue.catalogue import as_id
 from evenhand.bandits.errors import Failure
+from evenhand.bandits.inputs.ids import as_id
 from evenhand.operations.stored_state import StoredState
 from evenhand.operations.topic_reader import open_topics
 from evenhand.streams.events import Feedback, encode, key_of, partition_of

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.metrics.tallies import REWARD, ROUNDS
-from evenhand.bandits.numeric.blocks import ArrayBlock
 from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.bandits.state.partition import Blocks, PrivateState
 from evenhand.streams.state.snapshots import PRIVATE, SUMS, SnapshotReader
 
@@ -20,7 +20,7 @@ class StoredState:
     def __init__(self, snapshot: SnapshotReader, with_sums: bool = False) -> None:
         self.users: list[str | None] = []  # by row; None for one who was forgotten
         self.open_keys: set[bytes] = set()
-        self._blocks: dict[tuple[str, str], list[ArrayBlock]] = defaultdict(list)
+        self._blocks: dict[tuple[str, str], list[StoredArray]] = defaultdict(list)
         if snapshot.manifest is None:
             return
         for private in snapshot.segments(PRIVATE, PrivateState):

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Sequence
 
-from evenhand.bandits.catalogue.catalogue import MAX_SLOTS, offering
+from evenhand.bandits.catalogue.change import offering
 from evenhand.bandits.errors import InvalidInput, unknown
+from evenhand.bandits.inputs.rules import MAX_SLOTS
 from evenhand.replay.datasets.dataset import Dataset
 from evenhand.streams.kafka import connections
 from evenhand.streams.kafka.topics import members_of

@@ -3,18 +3,20 @@
 import json
 import re
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import chain
-from typing import Annotated, Any, Literal, Protocol, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar, get_args
 
 import msgspec
 from kafka.partitioner import murmur2
 from msgspec import Meta, Raw
 
-from evenhand.bandits.catalogue.catalogue import MAX_ID_LENGTH, as_id
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.features import MAX_DEPTH
+from evenhand.bandits.inputs.ids import MAX_ID_LENGTH, as_id
+from evenhand.bandits.inputs.rewards import resolve_reward
+from evenhand.bandits.inputs.rules import Rules
 
 MAX_EVENT_BYTES = 256 * 1024
 NO_META = Raw()
@@ -24,6 +26,9 @@ _MAX_EVENT_DEPTH = 200
 
 # The decoders below turn an integer into its text.
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
+
+ArmEvent = Literal["add_arms", "retire_arms", "delete_arms"]
+ARM_EVENTS = get_args(ArmEvent)
 
 encode = msgspec.json.Encoder().encode
 
@@ -49,6 +54,13 @@ class Context(msgspec.Struct, omit_defaults=True, gc=False):
     deferred: bool = False
     policy: str | None = None
     meta: Raw = NO_META
+    where: dict[str, Any] | None = None
+    exclude: list[Id] | None = None
+    pinned: list[Id] | None = None
+    max_shows: int | None = None
+    skip_rewarded: bool | None = None
+    min_slots: int | None = None
+    time: Any = None  # callers had fields of their own by this name, so it is checked when needed
 
 
 class DecisionEvent(msgspec.Struct, omit_defaults=True, gc=False):
@@ -66,6 +78,10 @@ class DecisionEvent(msgspec.Struct, omit_defaults=True, gc=False):
     deferred: bool = False
     meta: Raw = NO_META
     memo: bytes = b""  # the worker's own: what else it needs to learn from this choice
+    catalogue: int = 0  # its version: how many of its changes had been applied
+    rules: Rules | None = None  # as they were applied, with the settings' own
+    blocked: bytes = b""  # the rows that the user's history ruled out; see `pack_rows`
+    rewards_read: int = 0  # under `skip_rewarded`, the offset up to which rewards were known
 
 
 class EffectiveDecisionFilter:
@@ -100,8 +116,14 @@ class Feedback(msgspec.Struct, omit_defaults=True, gc=False):
     user: Id | None = None
     reward: float | None = None
     rewards: dict[str, float] | None = None
-    type: Literal["reward", "activate", "cancel", "forget", "logged"] = "reward"
+    type: Literal["reward", "activate", "cancel", "forget", "logged", ArmEvent] = "reward"
     logged: Logged | None = None
+    # These are checked where they are used, since callers had fields of their own by such names.
+    event: Any = None
+    arm: Any = None
+    arms: Any = None
+    published: Any = None
+    expires: Any = None
 
 
 class Rejection(msgspec.Struct, omit_defaults=True):
@@ -149,15 +171,28 @@ def decode_feedback(value: bytes) -> Feedback:
     if kind == "forget":
         if feedback.user is None:
             raise InvalidInput("forget needs a user", "user")
+    elif kind in ARM_EVENTS:
+        if feedback.arms is None:
+            raise InvalidInput(f"{kind} needs arms", "arms")
     elif feedback.id is None:
         raise InvalidInput("id is missing", "id")
     elif kind == "logged" and feedback.logged is None:
         raise InvalidInput("logged is missing", "logged")
-    elif kind in ("reward", "logged") and (feedback.reward is None) is (feedback.rewards is None):
-        raise InvalidInput("give either reward, or rewards by arm", "reward")
+    elif kind in ("reward", "logged"):
+        given = (feedback.reward is not None) + (feedback.rewards is not None)
+        if given == 2 or not (given or (kind == "reward" and feedback.event is not None)):
+            raise InvalidInput("give either reward, or rewards by arm, or an event", "reward")
     if logged := feedback.logged:  # the features are packed once for each policy
         logged.policies = list(dict.fromkeys(logged.policies))
     return feedback
+
+
+def reward_of(feedback: Feedback, reward_events: Mapping[str, float]) -> tuple[Any, str]:
+    """Return what a reward earned, in the caller's units, and the name that it counts under."""
+    earned = feedback.reward if feedback.rewards is None else feedback.rewards
+    if feedback.event is feedback.arm is None:
+        return earned, ""
+    return resolve_reward(earned, feedback.event, feedback.arm, reward_events)
 
 
 def key_of(event: Context | Feedback | DecisionEvent) -> bytes:

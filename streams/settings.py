@@ -12,9 +12,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from evenhand.bandits.catalogue.catalogue import as_id
+from evenhand.bandits.catalogue.change import DEFAULT_MAX_ARMS, MaxArms
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.inputs.features import SURROGATE, FeatureRules
+from evenhand.bandits.inputs.ids import as_id
+from evenhand.bandits.inputs.rewards import Aggregate, check_reward_events
 
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
 
@@ -38,6 +40,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
     arms: tuple[str, ...] = ()
     closed_catalogue: bool = False
+    max_arms: MaxArms = DEFAULT_MAX_ARMS
+    max_shows: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    skip_rewarded: bool = False
     features: FeatureRules = FeatureRules()
     max_columns: Annotated[int, Meta(ge=1, le=1024)] = 256
     model_memory: Annotated[float, Meta(gt=0, le=1e9)] = 2048.0  # MiB; a manifest cannot hold inf
@@ -46,6 +51,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     settle: Literal["on-reward", "after-wait"] = "on-reward"
     default_reward: float | None = None  # None is the bottom of the range
     reward_range: tuple[float, float] = (0.0, 1.0)
+    aggregate: Aggregate = "first"
+    reward_events: dict[str, float] = {}
 
     snapshot_interval: Seconds = 1.0
     session_timeout: Annotated[float, Meta(ge=1, le=300)] = 6.0
@@ -83,6 +90,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError(f"reward_range must be [low, high], got [{low}, {high}]")
         if self.default_reward is not None and not low <= self.default_reward <= high:
             raise ValueError(f"default_reward {self.default_reward} is outside [{low}, {high}]")
+        check_reward_events(self.reward_events, low, high)
         if "SASL" in self.security_protocol and not (self.sasl_username and self.sasl_password):
             raise ValueError(f"{self.security_protocol} needs sasl_username and sasl_password")
 
@@ -152,10 +160,19 @@ def _from_environment() -> dict[str, Any]:
             if name not in _ANY_BYTES and SURROGATE.search(text):
                 raise InvalidInput(f"{variable} is not valid UTF-8")
             values[name] = _split(variable, text) if name in _LISTS else text
+            if name == "reward_events":
+                values[name] = _pairs(variable, text)
         # Only near misses are mistakes: Kubernetes sets EVENHAND_SERVICE_HOST and the like.
         elif get_close_matches(name, known, cutoff=0.8):
             raise unknown("setting", variable, (_PREFIX + name.upper() for name in known))
     return values
+
+
+def _pairs(variable: str, text: str) -> dict[str, str]:
+    pairs = [word.rpartition("=") for word in _split(variable, text)]
+    if not all(name for name, _, _ in pairs):
+        raise InvalidInput(f"{variable} takes pairs such as click=0.2 buy=1, got {text!r:.60}")
+    return {name: value for name, _, value in pairs}
 
 
 def _split(variable: str, text: str) -> list[str]:

@@ -4,7 +4,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
 
-from evenhand.streams.kafka.broker import Broker
+from evenhand.streams.kafka.embedded_broker import EmbeddedBroker
 from tests.support import free_port
 from tests.system import System
 
@@ -23,7 +23,7 @@ def broker(tmp_path_factory):
     if address := os.environ.get("TEST_KAFKA"):
         yield address
         return
-    with Broker(tmp_path_factory.mktemp("kafka"), free_port(), durable=False) as kafka:
+    with EmbeddedBroker(tmp_path_factory.mktemp("kafka"), free_port(), durable=False) as kafka:
         yield kafka.address
 
 
@@ -49,7 +49,7 @@ def pytest_runtest_protocol(item):
 
     with pytest.MonkeyPatch.context() as patch:
         if not item.get_closest_marker("servers"):
-            patch.setattr(Broker, "start", refuse)
+            patch.setattr(EmbeddedBroker, "start", refuse)
         return (yield)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.system import evenhand as evenhand
 from benchmarks.system import eventually as eventually
-from evenhand.streams.kafka.broker import free_port as free_port
+from evenhand.streams.kafka.embedded_broker import free_port as free_port
 
 
 def need(found, reason):

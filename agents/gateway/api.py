@@ -19,7 +19,7 @@ def api_routes(gateway: Gateway, middleware: Middleware) -> list[web.RouteDef]:
         feedback = decode_feedback(body)
         if feedback.type == "logged":
             raise InvalidInput("a log goes in through `evenhand warm-start`", "type")
-        await gateway.report(feedback)
+        await gateway.send_feedback(feedback)
         return reply(202, {"id": feedback.id, "user": feedback.user})
 
     async def openapi(_: web.Request) -> web.Response:

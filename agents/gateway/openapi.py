@@ -8,7 +8,7 @@ import msgspec
 from evenhand.agents.gateway.keys import KEY_HEADER
 from evenhand.agents.gateway.personalizer import ROOT, RankRequest, RankResponse, RewardRequest
 from evenhand.agents.gateway.service import Choice
-from evenhand.bandits.catalogue.catalogue import MAX_ID_LENGTH
+from evenhand.bandits.inputs.ids import MAX_ID_LENGTH
 from evenhand.streams.events import Context, Feedback
 
 _Json = dict[str, Any]

@@ -9,8 +9,8 @@ from msgspec import Meta
 
 from evenhand.agents.gateway.middleware import Middleware, reply
 from evenhand.agents.gateway.service import Choice, Gateway
-from evenhand.bandits.catalogue.catalogue import MAX_ID_LENGTH, as_id
 from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.inputs.ids import MAX_ID_LENGTH, as_id
 from evenhand.streams.events import Context, Feedback, encode
 
 ROOT = "/personalizer/v1.0"
@@ -77,7 +77,7 @@ def personalizer_routes(
 
     async def report(feedback: Feedback) -> web.Response:
         # Personalizer's clients raise on anything but 204, and a late click is no fault of theirs.
-        await gateway.report(feedback, orphans=True)
+        await gateway.send_feedback(feedback, orphans=True)
         return web.Response(status=204)
 
     return [

@@ -8,7 +8,7 @@ from evenhand.agents.gateway.api import api_routes
 from evenhand.agents.gateway.middleware import Middleware
 from evenhand.agents.gateway.personalizer import personalizer_routes
 from evenhand.agents.gateway.service import Gateway
-from evenhand.agents.serving import probes, serve_until_stopped
+from evenhand.agents.role_process import probes, serve_until_stopped
 from evenhand.bandits.errors import Failure
 from evenhand.streams.kafka.topics import ensure_topics
 from evenhand.streams.settings import Settings

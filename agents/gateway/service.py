@@ -15,12 +15,14 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict
 
-from evenhand.bandits.catalogue.catalogue import MAX_ARMS, Catalogue, as_id
+from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.inputs.ids import as_id
+from evenhand.bandits.inputs.rules import MAX_SLOTS
 from evenhand.streams.client.cache import decision_key
 from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.client.errors import KafkaTimeout, Unavailable, UnknownId
-from evenhand.streams.client.service import DecisionService, NoDecision
+from evenhand.streams.client.service import DecisionService, NoDecisionReason
 from evenhand.streams.events import NO_META, Context, Feedback, decode_context
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.catalogue_records import decode_change
@@ -62,13 +64,13 @@ class Gateway:
         if self._is_stalled(context) and not self.service.is_answered(key):
             raise KafkaTimeout
         outcome = await self.service.decide(context, event, deadline)
-        if not isinstance(outcome, NoDecision):
+        if not isinstance(outcome, NoDecisionReason):
             return Choice(**asdict(outcome), fallback=False, meta=context.meta)
         await self.service.wait_for_cancel(key, deadline)
         arms = self._fallback(context)
         return Choice(*key, None, arms, [None] * len(arms), fallback=True, meta=context.meta)
 
-    async def report(self, feedback: Feedback, orphans: bool = False) -> None:
+    async def send_feedback(self, feedback: Feedback, orphans: bool = False) -> None:
         """Fill in the user, and return once Kafka has the event.
 
         With `orphans`, an id that nobody has is sent too, for the workers to count.
@@ -101,14 +103,14 @@ class Gateway:
     def _fallback(self, context: Context) -> list[str]:
         """Take the first arms in the caller's own order, or else in the catalogue's."""
         catalogue, slots = self._catalogue, context.slots
-        arms: Iterable[str] = catalogue.arms
+        arms: Iterable[str] = catalogue.arms.ids
         if context.eligible is not None:
             ids = (arm.get("id") if isinstance(arm, Mapping) else arm for arm in context.eligible)
             arms = dict.fromkeys(as_id(id, "eligible") for id in ids)
-        elif not catalogue.arms:
+        elif not catalogue.arms.ids:
             raise Unavailable("no worker answered in time, and there is no arm to fall back on")
-        offered = (arm for arm in arms if arm not in catalogue.retired)
-        chosen = list(islice(offered, min(max(slots, 0), MAX_ARMS)))
+        offered = (arm for arm in arms if arm not in catalogue.arms.retired)
+        chosen = list(islice(offered, min(max(slots, 0), MAX_SLOTS)))
         if not 0 < slots == len(chosen):
             problem = f"slots must be from 1 to the number of eligible arms, got {slots}"
             raise InvalidInput(problem, "slots")

@@ -1,13 +1,14 @@
 """What a starting worker asks of the catalogue. What callers put there never stops the start."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueChange, CatalogueSizes
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import CatalogueChange, CatalogueSizes
 from evenhand.bandits.errors import InvalidInput, StateMismatch
-from evenhand.bandits.state.memory_limit import MemoryLimit, check_memory
+from evenhand.bandits.state.memory_limit import MemoryLimit
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.manifest import Manifest
 from evenhand.streams.state.worker_limits import memory_limits
@@ -17,7 +18,11 @@ log = logging.getLogger(__name__)
 _FORMAT_1_OVERSHOOT = 1.25  # of model_memory, past which a worker of that format stopped
 
 
-def first_change(catalogue: Catalogue, settings: Settings, limit: MemoryLimit) -> CatalogueChange:
+def first_change(
+    catalogue: Catalogue,
+    settings: Settings,
+    check: Callable[[Catalogue, CatalogueChange], CatalogueChange],
+) -> CatalogueChange:
     """Return the change that puts the catalogue under these settings."""
     if catalogue.columns.limit != settings.max_columns and catalogue.columns.width() > 1:
         raise StateMismatch(
@@ -26,17 +31,19 @@ def first_change(catalogue: Catalogue, settings: Settings, limit: MemoryLimit) -
         )
     listed = list(settings.arms) or None
     change = CatalogueChange(settings.max_columns, listed=listed, closed=settings.closed_catalogue)
+    change.max_arms = settings.max_arms
     try:
-        return check_memory([limit], catalogue, change, {})
+        return check(catalogue, change)
     except InvalidInput as error:
-        check_memory([limit], Catalogue(), change, {})  # the settings themselves may be at fault
-        new = [arm for arm in settings.arms if arm not in catalogue.index]
+        check(Catalogue(), change)  # the settings themselves may be at fault
+        known = {*catalogue.arms.row_of, *catalogue.listed}
+        new = [arm for arm in settings.arms if arm not in known]
         log.warning("leaving out %d of `arms`, such as %r: %s", len(new), new[0], error)
-        listed = [arm for arm in settings.arms if arm in catalogue.index]
-        return check_memory([limit], catalogue, replace(change, listed=listed or None), {})
+        listed = [arm for arm in settings.arms if arm in known]
+        return check(catalogue, replace(change, listed=listed or None))
 
 
-def overgrowth(
+def sizes_before_overflow(
     changes: Sequence[CatalogueChange],
     manifests: Sequence[Manifest],
     limit: MemoryLimit,

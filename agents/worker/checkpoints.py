@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from evenhand.agents.worker.partition_processor import PartitionProcessor
+from evenhand.agents.worker.processing.partition_processor import PartitionProcessor
 from evenhand.bandits.metrics.measures import UnservedRule
 from evenhand.bandits.metrics.tallies import LIFETIME
 from evenhand.streams.kafka.batch_io import BatchWriter, FencedWriter, Message
@@ -18,8 +18,8 @@ from evenhand.streams.state.snapshots import (
     PRIVATE,
     SUMMARY,
     SUMS,
+    SnapshotPlanner,
     SnapshotSegment,
-    SnapshotWriter,
     stream_of,
 )
 
@@ -39,7 +39,7 @@ class Checkpointer:
 
     def __init__(
         self,
-        snapshots: SnapshotWriter,
+        snapshots: SnapshotPlanner,
         state: FencedWriter,
         writer: BatchWriter,
         shares: tuple[str, int],
@@ -74,6 +74,8 @@ class Checkpointer:
             judged_over=_add(everywhere)[0],
         )
         progress, time = replace(processor.progress, horizon=join.horizon), self._writer.time
+        progress.catalogue_version = processor.partition.registry.catalogue.version
+        progress.clock = replace(progress.clock)
         manifest = Manifest(time=time, progress=progress, config=processor.config, stats=stats)
         return CapturedSnapshot(segments, manifest)
 

@@ -11,18 +11,19 @@ from typing import NamedTuple
 
 from aiokafka import TopicPartition
 
+from evenhand.agents.worker.catalogue_checkpoints import CatalogueCheckpointer
 from evenhand.agents.worker.checkpoints import Checkpointer
 from evenhand.agents.worker.model_replica import ModelReplica
-from evenhand.agents.worker.partition_processor import PartitionProcessor
+from evenhand.agents.worker.processing.partition_processor import PartitionProcessor
 from evenhand.agents.worker.takeover import RestoredState
-from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.metrics.measures import UnservedRule
 from evenhand.streams.events import Record
 from evenhand.streams.kafka.batch_io import BatchWriter, FencedWriter
 from evenhand.streams.kafka.role import FetchedBatch, GroupFeed
 from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
-from evenhand.streams.state.snapshots import SnapshotWriter
+from evenhand.streams.state.snapshots import SnapshotPlanner
 
 _MOST_EARLY = 20_000  # rewards held for contexts that are still to be read
 _LEAD_MS = 5000  # rewards that are less far ahead of the contexts are read regardless
@@ -69,8 +70,9 @@ class PartitionTask:
         self._last_times = {"contexts": 0, "rewards": 0}  # of the records read
         self._batch_size = 16.0
         leftovers = {*restored.snapshot.records, *replica.shares[number].records}
+        self._catalogue_checkpoints = CatalogueCheckpointer(replica, number)
         self._checkpoints = Checkpointer(
-            SnapshotWriter(restored.epoch, leftovers),
+            SnapshotPlanner(restored.epoch, leftovers),
             FencedWriter(writer, topics.state, number, restored.state_end),
             writer,
             (topics.shares, number),
@@ -109,7 +111,7 @@ class PartitionTask:
                 needs = (
                     await self._decide(records)
                     if kind == "contexts"
-                    else processor.on_feedback(records)
+                    else processor.read_feedback(records)
                 )
                 if needs is not None:
                     await self._replica.register(needs)
@@ -138,6 +140,7 @@ class PartitionTask:
         progress.catalogue = self._replica.catalogue_end
         others = [m for n, m in self._replica.shares.latest().items() if n != self.number]
         capture = self._checkpoints.capture(self.processor, others)
+        capture.segments.update(self._catalogue_checkpoints.segments())
         self.captured_at = captured_at = time.monotonic()
 
         async def write() -> None:

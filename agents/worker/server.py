@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 
-from evenhand.agents.serving import probes, serve_until_stopped
+from evenhand.agents.role_process import probes, serve_until_stopped
 from evenhand.agents.worker.agent import Worker
 from evenhand.agents.worker.model_replica import ModelReplica
 from evenhand.agents.worker.telemetry import MetricsReporter

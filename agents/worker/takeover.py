@@ -6,13 +6,16 @@ from typing import NamedTuple
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from msgspec.structs import replace
 
-from evenhand.agents.worker.partition_processor import LoggedDecision, PartitionProcessor
-from evenhand.agents.worker.side_outputs import SideOutputs
+from evenhand.agents.worker.processing.partition_processor import (
+    FormerOwnerDecision,
+    PartitionProcessor,
+)
+from evenhand.agents.worker.processing.side_outputs import SideOutputs
 from evenhand.bandits.errors import StateMismatch
-from evenhand.bandits.inputs.rewards import scale_default
 from evenhand.bandits.join.reward_join import JoinConfig
 from evenhand.bandits.policies.spec import PolicySpec
 from evenhand.bandits.state.model_registry import ModelRegistry
+from evenhand.bandits.state.partition import Partition
 from evenhand.streams.events import EffectiveDecisionFilter, decode_decision
 from evenhand.streams.kafka import batch_io
 from evenhand.streams.kafka.topics import Topics
@@ -32,16 +35,16 @@ class RestoredState(NamedTuple):
     snapshot: SnapshotReader
     state_end: int
     manifest: Manifest  # its offsets are past whatever retention has deleted
-    decided: list[LoggedDecision]
+    decided: list[FormerOwnerDecision]
     decisions_end: int
     catalogue_end: int  # far enough for the snapshot and for those decisions
 
 
 def join_config_of(settings: Settings) -> JoinConfig:
     wait = max(1, round(1000 * settings.wait))
-    default = scale_default(settings.default_reward, *settings.reward_range)
+    scale = settings.reward_range, settings.default_reward, settings.aggregate
     # Ids outlive the wait, so that a late reward can be told from an orphan.
-    return JoinConfig(wait, max(wait, _LEAST_MEMORY_MS), default, settings.settle == "after-wait")
+    return JoinConfig.of(wait, max(wait, _LEAST_MEMORY_MS), *scale, settings.settle == "after-wait")
 
 
 async def claim(
@@ -76,7 +79,7 @@ async def claim(
         except ValueError:
             continue  # no worker wrote this
         if is_effective(decision.offset):
-            decided.append(LoggedDecision(record.offset, record.timestamp, decision))
+            decided.append(FormerOwnerDecision(record.offset, record.timestamp, decision))
     catalogue = TopicPartition(topics.catalogue, 0)
     catalogue_end = (await offset_reader.end_offsets([catalogue]))[catalogue]
     check_catalogue(topics, catalogue_end, manifest)
@@ -100,37 +103,47 @@ def make_processor(
     owner: str,
 ) -> PartitionProcessor:
     """Restore the processor, and put it under today's settings."""
-    stored, snapshot, join_config = (
-        restored.manifest.config,
-        restored.snapshot,
-        join_config_of(settings),
-    )
+    snapshot, join_config = restored.snapshot, join_config_of(settings)
     if snapshot.manifest:
-        check_fits(stored, specs, settings.reward_range, registry.partitions)
+        check_fits(restored.manifest.config, specs, settings.reward_range, registry.partitions)
     partition = restore_partition(
         snapshot, registry, restored.number, join_config, specs, settings.seed
     )
-    is_unchanged = bool(stored.join_configs) and stored.join_configs[-1][1] == join_config
-    has_rules = stored.feature_rules[-1:] == [settings.features]
-    config = WorkerConfig(
-        policies={
-            label: policy_partition.model.spec.text
-            for label, policy_partition in partition.policies.items()
-        },
-        serving=list(specs),
-        join_configs=stored.join_configs
-        + ([] if is_unchanged else [(restored.manifest.progress.contexts, join_config)]),
-        reward_range=settings.reward_range,
-        feature_rules=stored.feature_rules + ([] if has_rules else [settings.features]),
-        model_memory=settings.model_memory,
-        partitions=registry.partitions,
-        owner=owner,
-    )
+    config = _todays_config(restored.manifest, partition, list(specs), settings, owner)
     # Without a manifest there is no record of a former owner's policies.
     decided = [each for each in restored.decided if each.decision.policy in partition.policies]
     outputs = SideOutputs(Topics.of(settings.name), restored.number)
     manifest = replace(restored.manifest, config=config)
     return PartitionProcessor(partition, manifest, snapshot.marks(), decided, outputs)
+
+
+def _todays_config(
+    manifest: Manifest, partition: Partition, serving: list[str], settings: Settings, owner: str
+) -> WorkerConfig:
+    """Add today's settings to those that the partition has run with."""
+    stored, progress = manifest.config, manifest.progress
+    join_configs, rules = list(stored.join_configs), list(stored.feature_rules)
+    join_config = replace(partition.join.config, zero=0.0)  # which follows from the reward range
+    if not join_configs or join_configs[-1][1] != join_config:
+        join_configs.append((progress.contexts, join_config))
+    if rules[-1:] != [settings.features]:
+        rules.append(settings.features)
+    reward_events = list(stored.reward_events)
+    if stored.current_reward_events() != settings.reward_events:
+        reward_events.append((progress.rewards, settings.reward_events))
+    return WorkerConfig(
+        policies={label: policy.model.spec.text for label, policy in partition.policies.items()},
+        serving=serving,
+        join_configs=join_configs,
+        reward_range=settings.reward_range,
+        feature_rules=rules,
+        model_memory=settings.model_memory,
+        partitions=partition.registry.partitions,
+        owner=owner,
+        max_shows=settings.max_shows,
+        skip_rewarded=settings.skip_rewarded,
+        reward_events=reward_events,
+    )
 
 
 async def _readable(

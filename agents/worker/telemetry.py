@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from evenhand.agents.worker.model_replica import ModelReplica
-from evenhand.agents.worker.partition_processor import PartitionProcessor
 from evenhand.agents.worker.partition_task import PartitionTask
+from evenhand.agents.worker.processing.partition_processor import PartitionProcessor
 from evenhand.dashboards.metrics import WorkerGauges, WorkerMetrics
 from evenhand.streams.settings import Settings
 
@@ -24,7 +24,7 @@ class MetricsReporter:
     def __init__(self, settings: Settings) -> None:
         self._metrics = WorkerMetrics(settings.name)
         self.registry = self._metrics.registry
-        self._may_warn = settings.settle != "after-wait"
+        self._may_warn = settings.settle != "after-wait" and settings.aggregate == "first"
         self._reported: WeakKeyDictionary[PartitionProcessor, Counter[str]] = WeakKeyDictionary()
 
     def watch(self, processor: PartitionProcessor) -> None:

@@ -173,7 +173,7 @@ class FeatureColumns:
             self.names.append(name)
 
     def place(self, flat: Mapping[str, float]) -> dict[int, float]:
-        """Return values by column, or raise NewColumns."""
+        """Return values by column, or raise ColumnsNeeded."""
         index, room = self._index, self.limit - len(self._index)
         if room and (new := [name for name in flat if name not in index]):
             raise ColumnsNeeded(new[:room])
@@ -199,7 +199,7 @@ class FeatureEncoder:
         self._cells_of: Callable[[tuple[str, Any]], bytes] = _CellCache(self).__getitem__
 
     def encode(self, features: Mapping[str, Any]) -> bytes:
-        """Return the packed context. Raises InvalidInput, or else NewColumns."""
+        """Return the packed context. Raises InvalidInput, or else ColumnsNeeded."""
         try:
             if isinstance(features, dict) and len(features) <= self._columns.limit:
                 return _INTERCEPT + b"".join(map(self._cells_of, features.items()))

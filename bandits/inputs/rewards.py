@@ -1,11 +1,14 @@
 """Checking rewards, and matching them to the arms that were shown."""
 
-from collections.abc import Sequence
-from typing import Any, overload
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, overload
 
-from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.errors import InvalidInput, unknown
+from evenhand.bandits.inputs.ids import as_id
 
 Reward = float | dict[str, float]  # for a list, by arm
+Aggregate = Literal["first", "sum", "max"]  # how several rewards for one arm of a decision combine
 
 
 @overload
@@ -33,6 +36,48 @@ def scale_default(default: float | None, low: float, high: float) -> float:
     return 0.0 if default is None else scale_reward(default, low, high)
 
 
+def resolve_reward(
+    reward: Any, event: Any, arm: Any, reward_events: Mapping[str, float]
+) -> tuple[Any, str]:
+    """Return what was earned, in the caller's units, and the name under which it counts once.
+
+    >>> resolve_reward(None, "click", "boots", {"click": 0.2})
+    ({'boots': 0.2}, 'click')
+    """
+    name = "" if event is None or event == "" else as_id(event, "event")
+    if reward is None:
+        if not name:
+            raise InvalidInput("give a reward, rewards by arm, or the name of an event", "reward")
+        if name not in reward_events:
+            problem = unknown("event", name, reward_events)
+            raise InvalidInput(f"{problem}. List it in reward_events, or give a reward", "event")
+        reward = reward_events[name]
+    if arm is None:
+        return reward, name
+    if isinstance(reward, dict):
+        raise InvalidInput("give either arm, or rewards by arm", "arm")
+    return {as_id(arm, "arm"): reward}, name
+
+
+def check_reward_events(reward_events: Mapping[str, float], low: float, high: float) -> None:
+    for name, value in reward_events.items():
+        if not low <= value <= high:
+            raise ValueError(f"reward_events gives {name!r:.60} {value}, outside [{low}, {high}]")
+
+
+def combine(rewards: Sequence[float], aggregate: Aggregate, zero: float) -> float:
+    """Combine one arm's scaled rewards. `zero` is what a caller's 0 is on that scale.
+
+    In the range [-1, 1], -0.5 and -0.25 add up to -0.75:
+
+    >>> combine([0.25, 0.375], "sum", zero=0.5)
+    0.125
+    """
+    if aggregate == "max":
+        return max(rewards)
+    return min(1.0, max(0.0, math.fsum(rewards) - (len(rewards) - 1) * zero))
+
+
 def rewards_by_slot(reward: Reward, arms: Sequence[str], default: float) -> tuple[float, ...]:
     """Match a reward to the arms shown. One that it leaves out earns the default."""
     if not isinstance(reward, dict):
@@ -40,7 +85,9 @@ def rewards_by_slot(reward: Reward, arms: Sequence[str], default: float) -> tupl
             return (reward,)
         if reward == default:
             return (default,) * len(arms)
-        raise InvalidInput('a list takes its rewards by arm, as "rewards": {"arm": 1}', "reward")
+        raise InvalidInput(
+            'a list takes its rewards by arm: give "arm", or "rewards": {"arm": 1}', "reward"
+        )
     shown = set(arms)
     for arm in reward:
         if arm not in shown:

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from evenhand.bandits.inputs.rewards import Aggregate
+
 
 class PendingDecision(msgspec.Struct, array_like=True, gc=False):
     """Snapshots store these by position, so a new field goes last and has a default."""
@@ -17,3 +19,6 @@ class PendingDecision(msgspec.Struct, array_like=True, gc=False):
     default_reward: float = 0.0
     after_wait: bool = False
     rewards: tuple[float, ...] = ()  # one for each arm, once they have come
+    catalogue: int = 0  # its version when the arms were chosen
+    aggregate: Aggregate = "first"
+    events: list[dict[str, float]] | None = None  # by slot and name, unless "first"

@@ -2,10 +2,10 @@
 
 A key moves one way: unknown, open (a PendingDecision), closed (how it ended), and unknown again.
 
-- A round settles exactly once, or is dropped if it was cancelled or never activated.
+- A round ends exactly once. It is not `active` then if it was cancelled or never activated.
 - Only the times in the events matter, never the order in which decisions and signals are read.
   A signal counts if it came no later than the deadline, and no more than a wait before the context.
-- The first reward counts.
+- The first reward counts. Under "sum" or "max", the first of each arm and event does.
 - `expire(horizon)` is the caller's promise that every event up to that time has been passed in.
 """
 
@@ -18,8 +18,16 @@ from typing import Any, Final, Literal, NamedTuple
 import msgspec
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.inputs.rewards import Reward, rewards_by_slot
+from evenhand.bandits.inputs.rewards import (
+    Aggregate,
+    Reward,
+    combine,
+    rewards_by_slot,
+    scale_default,
+)
 from evenhand.bandits.join.pending_decision import PendingDecision
+
+MAX_EVENTS = 1000
 
 Ending = Literal[0, 1, 2]
 _REWARDED: Final = 0
@@ -38,6 +46,23 @@ class JoinConfig(msgspec.Struct, frozen=True):
     memory: int  # how long after its deadline a key is still known
     default_reward: float = 0.0
     after_wait: bool = False  # hold every reward until the deadline, so fast ones gain nothing
+    aggregate: Aggregate = "first"
+    zero: float = 0.0  # a caller's 0 on the scale of the rewards, which a sum needs
+
+    @classmethod
+    def of(
+        cls,
+        wait: int,
+        memory: int,
+        reward_range: tuple[float, float],
+        default_reward: float | None,
+        aggregate: Aggregate,
+        after_wait: bool = False,
+    ) -> "JoinConfig":
+        """Take the rewards in the caller's units."""
+        low, high = reward_range
+        default, zero = scale_default(default_reward, low, high), low / (low - high) + 0.0
+        return cls(wait, memory, default, after_wait, aggregate, zero)
 
 
 class FeedbackSignal(msgspec.Struct, array_like=True, gc=False):
@@ -47,9 +72,10 @@ class FeedbackSignal(msgspec.Struct, array_like=True, gc=False):
     time: int
     reward: Reward = 0.0
     origin: Any = None  # the caller's, handed back if the signal does not fit its decision
+    event: str = ""
 
 
-class InvalidReward(NamedTuple):
+class RejectedEarlyReward(NamedTuple):
     """An early reward that turned out not to fit its decision."""
 
     signal: FeedbackSignal
@@ -82,20 +108,24 @@ class RewardJoin:
 
     def open(
         self, keys: list[bytes], rounds: Sequence[PendingDecision], time: int
-    ) -> tuple[list[PendingDecision], list[InvalidReward]]:
+    ) -> tuple[list[PendingDecision], list[RejectedEarlyReward]]:
         """Start the wait for decisions that were made at `time`. Their keys must be unknown.
 
-        Return the rounds that early signals settle at once, and the signals that do not fit.
+        Return the rounds that early signals end at once, and the signals that do not fit.
         """
         settled, invalid_rewards = [], []
         config = self.config
         deadline = time + config.wait
         self._schedule(_TO_SETTLE, deadline, keys)
         self.open_count += len(keys)
+        after_wait = config.after_wait or config.aggregate != "first"
         for index, round_ in enumerate(rounds):
-            round_.deadline = deadline
-            round_.default_reward, round_.after_wait = config.default_reward, config.after_wait
+            round_.deadline, round_.aggregate = deadline, config.aggregate
+            round_.default_reward, round_.after_wait = config.default_reward, after_wait
             self.rounds[key := keys[index]] = round_
+            if not round_.arms:  # an empty row is no round, but its id is taken
+                self.rounds[key] = _CANCELLED
+                self.open_count -= 1
             for signal in self.early.pop(key, ()):
                 try:
                     if signal.time < round_.time - config.wait:
@@ -103,32 +133,32 @@ class RewardJoin:
                     elif self.signal(key, signal):
                         settled.append(round_)
                 except InvalidInput as error:
-                    invalid_rewards.append(InvalidReward(signal, error))
+                    invalid_rewards.append(RejectedEarlyReward(signal, error))
         return settled, invalid_rewards
 
     def signal(self, key: bytes, signal: FeedbackSignal) -> PendingDecision | None:
-        """Return the round if this settles it. A reward that does not fit raises InvalidInput."""
+        """Return the round if this ends it. A reward that does not fit raises InvalidInput."""
         round_, kind = self.rounds.get(key), signal.kind
         if round_ is None:
             self.early.setdefault(key, []).append(signal)
             self._schedule(_TO_ORPHAN, signal.time + self.config.wait, [key])
         elif not isinstance(round_, PendingDecision):
             self.outcomes[_SURPLUS[round_]] += kind == "reward"
-        elif signal.time > round_.deadline or (round_.rewards and kind == "reward"):
+        elif signal.time > round_.deadline:
             self.outcomes["repeated" if round_.rewards else "late"] += kind == "reward"
+        elif kind == "reward" and not self._add_reward(round_, signal):
+            self.outcomes["repeated"] += 1
         else:
             if self._track_changes:
                 self._changed.append(key)
-            if kind == "reward":
-                round_.rewards = rewards_by_slot(signal.reward, round_.arms, round_.default_reward)
-            else:
+            if kind != "reward":
                 round_.active = kind == "activate"
             if kind == "cancel" or (round_.rewards and round_.active and not round_.after_wait):
-                return round_ if self._close(key, round_) else None
+                return self._close(key, round_)
         return None
 
     def expire(self, horizon: int) -> list[PendingDecision]:
-        """Settle, forget or give up on all that fell due before `horizon`. Return what settled."""
+        """Settle, forget or give up on all that fell due before `horizon`. Return what ended."""
         settled: list[PendingDecision] = []
         if horizon <= self.horizon:
             return settled
@@ -136,10 +166,8 @@ class RewardJoin:
         while to_settle and to_settle[0][0] < horizon:
             deadline, keys = to_settle.popleft()
             for key in keys:
-                if isinstance(round_ := self.rounds[key], PendingDecision) and self._close(
-                    key, round_
-                ):
-                    settled.append(round_)
+                if isinstance(round_ := self.rounds[key], PendingDecision):
+                    settled.append(self._close(key, round_))
             self._schedule(_TO_FORGET, deadline + self.config.memory, keys)
         while to_forget and to_forget[0][0] < horizon:
             for key in (keys := to_forget.popleft()[1]):
@@ -200,13 +228,32 @@ class RewardJoin:
             self._new_cohorts[queue].append(cohort)
             self._changed += keys
 
-    def _close(self, key: bytes, round_: PendingDecision) -> bool:
-        """End a round, and say whether there is anything to learn from it."""
+    def _add_reward(self, round_: PendingDecision, signal: FeedbackSignal) -> bool:
+        """Say whether the reward is new to the round, which then holds it."""
+        if round_.aggregate == "first":
+            if round_.rewards:
+                return False
+            round_.rewards = rewards_by_slot(signal.reward, round_.arms, round_.default_reward)
+            return True
+        earned = rewards_by_slot(signal.reward, round_.arms, round_.default_reward)
+        named = signal.reward if isinstance(signal.reward, dict) else round_.arms
+        events = round_.events = round_.events or [{} for _ in round_.arms]
+        slots = [slot for slot in map(round_.arms.index, named) if signal.event not in events[slot]]
+        if any(len(events[slot]) >= MAX_EVENTS for slot in slots):
+            raise InvalidInput(f"an arm of a decision takes {MAX_EVENTS:,} events at most", "event")
+        totals = list(round_.rewards or (round_.default_reward,) * len(round_.arms))
+        for slot in slots:
+            events[slot][signal.event] = earned[slot]
+            totals[slot] = combine([*events[slot].values()], round_.aggregate, self.config.zero)
+        is_new, round_.rewards = bool(slots) or not round_.rewards, tuple(totals)
+        return is_new
+
+    def _close(self, key: bytes, round_: PendingDecision) -> PendingDecision:
         self.open_count -= 1
         if not round_.active:
             self.rounds[key] = _CANCELLED
             self.outcomes["cancelled"] += 1
-            return False
+            return round_
         if round_.rewards:
             self.rounds[key] = _REWARDED
             self.outcomes["counted"] += 1
@@ -214,7 +261,7 @@ class RewardJoin:
             round_.rewards = (round_.default_reward,) * len(round_.arms)
             self.rounds[key] = _DEFAULTED
             self.outcomes["defaulted"] += 1
-        return True
+        return round_
 
     def _give_up_early(self, key: bytes, through: int) -> None:
         if signals := self.early.pop(key, None):

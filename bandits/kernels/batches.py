@@ -11,47 +11,57 @@ import numpy as np
 
 from evenhand.bandits.inputs.features import CELL
 from evenhand.bandits.kernels.slot_selector import SlotSelector
+from evenhand.bandits.metrics.shows import ShowCounts
 from evenhand.bandits.metrics.tallies import RoundTallies
 from evenhand.bandits.numeric.jit import unpack
 from evenhand.bandits.numeric.layout import Ints, Records
 from evenhand.bandits.policies.base import Request
 
-# Sizes are in bytes. No eligible arms means all that are offered.
-_HEAD = np.dtype([("user", "<i8"), ("slots", "<i8"), ("x_size", "<i8"), ("eligible_size", "<i8")])
-pack_head = Struct("<4q").pack
+# Sizes are in bytes. No eligible arms means all that are offered. Pinned arms lead the eligible.
+_HEAD = np.dtype([(name, "<i8") for name in ("user", "slots", "x_size", "eligible_size", "pinned")])
+pack_head = Struct("<5q").pack
 _CELL_SIZE = CELL.itemsize
 
 UNCOUNTED = -1  # in place of a period: rounds that are learned, but were not ours to serve
 
 
-class Slot(NamedTuple):
+class BoundSlot(NamedTuple):
     """All that the kernels need to fill one position of a list in one partition."""
 
     selector: SlotSelector
     offered: Ints
+    shows: ShowCounts
     no_picks: Records  # carries the policy's type of pick
 
 
-def choose_batch(slot: Slot, heads: bytes, xs: bytes, eligibles: bytes, out: bytearray) -> None:
+def choose_batch(
+    slot: BoundSlot, heads: bytes, xs: bytes, eligibles: bytes, out: bytearray
+) -> None:
     """Fill in this slot in every round that is long enough."""
     cells, named = unpack(xs, CELL), unpack(eligibles, np.int64)
     picks, selector = unpack(out, slot.no_picks.dtype), slot.selector
     for head in unpack(heads, _HEAD):
         cell_count, arm_count = head.x_size // _CELL_SIZE, head.eligible_size // 8
+        if selector.position < head.pinned:
+            selector.pin(named[selector.position], picks)
+        elif selector.position < head.slots:
+            eligible = named[head.pinned : arm_count] if arm_count else slot.offered
+            x = cells[:cell_count]
+            selector.choose(x, head.user, eligible, len(slot.offered), picks, head.pinned)
         if selector.position < head.slots:
-            eligible = named[:arm_count] if arm_count else slot.offered
-            selector.choose(cells[:cell_count], head.user, eligible, len(slot.offered), picks)
+            slot.shows.add_show(head.user, picks[selector.position].arm, 1.0, False)
         cells, named, picks = cells[cell_count:], named[arm_count:], picks[head.slots :]
 
 
 def learn_batch(
-    slot: Slot,
+    slot: BoundSlot,
     tallies: RoundTallies,
     heads: bytes,
     xs: bytes,
     chosen: bytes,
     earned: bytes,
     period: int,
+    default_reward: float,
 ) -> None:
     """Learn this slot of every round. The first slot also counts the round."""
     cells, rewards = unpack(xs, CELL), unpack(earned, np.float64)
@@ -59,7 +69,9 @@ def learn_batch(
     for head in unpack(heads, _HEAD):
         x, own_picks = cells[: head.x_size // _CELL_SIZE], picks[: head.slots]
         if selector.position < head.slots:
-            selector.settle(x, head.user, own_picks, rewards)
+            selector.learn_pick(x, head.user, own_picks, rewards)
+            if rewards[selector.position] > default_reward:
+                slot.shows.add_show(head.user, picks[selector.position].arm, 0.0, True)
         if selector.position == 0:
             tallies.touch(head.user, own_picks)
             if period != UNCOUNTED:
@@ -67,7 +79,7 @@ def learn_batch(
         cells, picks, rewards = cells[len(x) :], picks[head.slots :], rewards[head.slots :]
 
 
-def score_one(slot: Slot, xs: bytes, user: int, eligible: Ints, memo: Ints) -> None:
+def score_one(slot: BoundSlot, xs: bytes, user: int, eligible: Ints, memo: Ints) -> None:
     """Leave each eligible arm's index and chance in the selector's working space."""
     selector = slot.selector
     selector.consider(

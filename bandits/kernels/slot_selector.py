@@ -11,7 +11,7 @@ import numpy as np
 from evenhand.bandits.numeric.draws import RandomDraws
 from evenhand.bandits.numeric.jit import compiled, helper
 from evenhand.bandits.numeric.layout import Floats, Ints, Records
-from evenhand.bandits.policies.base import Observation, Request
+from evenhand.bandits.policies.base import NO_ARM, Observation, Request
 
 
 def pick_dtype(memo_words: int) -> np.dtype[Any]:
@@ -57,9 +57,16 @@ class SlotSelector(NamedTuple):
             for i in range(count):
                 chances[i] += self.explore * (1 / count - chances[i])
 
-    def choose(self, x: Records, user: int, eligible: Ints, offered: int, picks: Records) -> None:
-        """Fill in this position of `picks`."""
-        pick, above = picks[self.position], picks[: self.position]
+    def pin(self, arm: int, picks: Records) -> None:
+        """Put an arm in this position without asking the policy. Its memo stays zeros."""
+        pick = picks[self.position]
+        pick.arm, pick.own, pick.propensity, pick.chance = arm, arm, 1.0, 1.0
+
+    def choose(
+        self, x: Records, user: int, eligible: Ints, offered: int, picks: Records, pinned: int
+    ) -> None:
+        """Fill in this position of `picks`, whose first `pinned` arms are not among `eligible`."""
+        pick, above = picks[self.position], picks[pinned : self.position]
         arms = eligible
         if len(above) and not self.ranked:
             arms = self.left[: self.list_left(eligible, above)]
@@ -90,13 +97,15 @@ class SlotSelector(NamedTuple):
                 count += 1
         return count
 
-    def settle(self, x: Records, user: int, picks: Records, rewards: Floats) -> None:
+    def learn_pick(self, x: Records, user: int, picks: Records, rewards: Floats) -> None:
         """Learn this position's part of a round.
 
         In a ranked list (Radlinski, Kleinberg and Joachims, 2008) a position earns only what it
         adds to those above, which with clicks means that only the first one counts.
         """
         pick, reward = picks[self.position], rewards[self.position]
+        if pick.own == NO_ARM:
+            return
         if self.ranked:
             best_above = 0.0
             for earned in rewards[: self.position]:

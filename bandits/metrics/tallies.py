@@ -22,7 +22,7 @@ from evenhand.bandits.numeric.layout import (
     local,
     scratch,
 )
-from evenhand.bandits.policies.base import NO_USER
+from evenhand.bandits.policies.base import NO_ARM, NO_USER
 
 ROUNDS, REWARD, _PERIOD, _ROUNDS_NOW, _REWARD_NOW, _ROUNDS_BEFORE, _REWARD_BEFORE = range(7)
 LIFETIME = -1
@@ -65,7 +65,8 @@ class RoundTallies(NamedTuple):
         """Count a round, which earns the best reward in its list."""
         best = 0.0
         for position in range(len(picks)):
-            _count(self.arms[picks[position].arm], rewards[position], period)
+            if picks[position].arm != NO_ARM:
+                _count(self.arms[picks[position].arm], rewards[position], period)
             best = max(best, rewards[position])
         for cell in x:
             _count(self.columns[cell.column], best, period)
@@ -74,7 +75,9 @@ class RoundTallies(NamedTuple):
 
     def touch(self, user: int, picks: Records) -> None:
         for pick in picks:
-            self.changed_arms[pick.arm] = self.changed_arms[pick.own] = True
+            for arm in (pick.arm, pick.own):
+                if arm != NO_ARM:
+                    self.changed_arms[arm] = True
         if user != NO_USER:
             self.changed_users[user] = True
 

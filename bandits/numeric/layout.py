@@ -27,9 +27,10 @@ class Axis(Enum):
     ARM_COLUMNS = auto()  # the columns of the arms' own features
     USERS = auto()
     PAIRS = auto()  # of a user and an arm that they have tried; see `history.py`
+    SHOWS = auto()  # of a user and an arm that they were shown; see `shows.py`
 
 
-ARMS, COLUMNS, ARM_COLUMNS, USERS, PAIRS = Axis
+ARMS, COLUMNS, ARM_COLUMNS, USERS, PAIRS, SHOWS = Axis
 
 
 class ArrayKind(Enum):
@@ -59,7 +60,7 @@ class ArraySpec:
     def rows(self) -> Axis | None:
         """The axis along which changes are tracked, if any."""
         first = self.axes[0]
-        return first if first in (ARMS, USERS, PAIRS) and not self.whole else None
+        return first if first in (ARMS, USERS, PAIRS, SHOWS) and not self.whole else None
 
 
 def summed(*axes: Axis | int, whole: bool = False) -> Any:

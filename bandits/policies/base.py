@@ -16,6 +16,9 @@ Those are compiled (see `kernels.py`). Any node of the tree that holds derived a
 `rebuild(totals, arms, catalogue)`, in plain numpy, which sets them for `arms`. `totals` is the
 same node with its summed arrays added over all partitions, and cut down to the rows of `arms`.
 
+When an arm is removed, its rows are zeroed and later given to another arm. A node that holds arms'
+numbers anywhere else also has `clear_arms(is_gone)`, in plain numpy, which is called just before.
+
 Two more methods serve `evenhand explain`, in plain Python. By default they have nothing to say.
 
 explain(request, index)
@@ -38,6 +41,7 @@ Positive = Annotated[float, Meta(ge=1e-6, le=1e9)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
 
 NO_USER = -1
+NO_ARM = -1  # in place of an arm that has been removed since it was chosen
 
 # What a policy's choices depend on. Each includes the ones before it.
 ON_ARMS, ON_CONTEXT, ON_USER = range(3)
@@ -47,14 +51,14 @@ UserRecords = dict[int, tuple[int, float]]
 _State = TypeVar("_State", bound=type)
 
 
-class MeanSums(NamedTuple):
+class MeanSumPaths(NamedTuple):
     """The paths of the arrays that hold each arm's plays and Σr."""
 
     plays: str
     rewards: str
 
 
-class RegressionSums(NamedTuple):
+class RegressionSumPaths(NamedTuple):
     """The paths of the arrays that hold each arm's Σxxᵀ and Σrx."""
 
     gram: str
@@ -109,7 +113,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         axes = {axis for array in described(self.state_layout(1)).values() for axis in array.axes}
         return ON_USER if USERS in axes else ON_CONTEXT if COLUMNS in axes else ON_ARMS
 
-    def audited_sums(self) -> MeanSums | RegressionSums | None:
+    def audited_sums(self) -> MeanSumPaths | RegressionSumPaths | None:
         """Name the sums that count every round once and whole, for the audit to add up again."""
         return None
 

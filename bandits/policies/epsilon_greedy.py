@@ -6,7 +6,7 @@ from typing import NamedTuple
 from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import (
     ArmEstimate,
-    MeanSums,
+    MeanSumPaths,
     Observation,
     Policy,
     Positive,
@@ -48,7 +48,7 @@ class EpsilonGreedy(Policy, frozen=True, kw_only=True):
         epsilon = _EPSILON if self.epsilon is None else self.epsilon
         return EpsilonGreedyState(epsilon, self.c or 0.0, means())
 
-    def audited_sums(self) -> MeanSums | None:
+    def audited_sums(self) -> MeanSumPaths | None:
         return MEAN_SUMS
 
 

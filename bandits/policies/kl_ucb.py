@@ -7,7 +7,7 @@ from evenhand.bandits.numeric.jit import helper
 from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import (
     ArmEstimate,
-    MeanSums,
+    MeanSumPaths,
     Observation,
     Policy,
     Request,
@@ -31,7 +31,7 @@ class KLUCB(Policy, frozen=True, kw_only=True):
     def state_layout(self, partitions: int) -> "KLUCBState":
         return KLUCBState(means())
 
-    def audited_sums(self) -> MeanSums | None:
+    def audited_sums(self) -> MeanSumPaths | None:
         return MEAN_SUMS
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from evenhand.bandits.catalogue.catalogue import as_id
 from evenhand.bandits.errors import InvalidInput, unknown
+from evenhand.bandits.inputs.ids import as_id
 from evenhand.bandits.policies import POLICIES
 from evenhand.bandits.policies.base import Policy
 

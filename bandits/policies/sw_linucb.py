@@ -5,14 +5,15 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
-from evenhand.bandits.catalogue.catalogue import MAX_ARMS
 from evenhand.bandits.numeric.layout import ARMS, Floats, Ints, local
-from evenhand.bandits.policies.base import ArmEstimate, Observation, Request, policy_state
+from evenhand.bandits.policies.base import NO_ARM, ArmEstimate, Observation, Request, policy_state
 from evenhand.bandits.policies.components.ridge import Ridge
 from evenhand.bandits.policies.linucb import LinearUCBPolicy
 
-_RING = MAX_ARMS + 1  # room for the longest window, so that `window` is free to change
+_LONGEST_WINDOW = 10_000
+_RING = _LONGEST_WINDOW + 1  # room for the longest window, so that `window` is free to change
 
 
 class SlidingWindowLinUCB(LinearUCBPolicy, frozen=True, kw_only=True):
@@ -24,21 +25,21 @@ class SlidingWindowLinUCB(LinearUCBPolicy, frozen=True, kw_only=True):
     Parameters
     ----------
     window
-        The length w. By default, the number of arms.
+        The length w. By default, the number of arms, up to 10,000.
 
     References
     ----------
     Gutowski, Amghar, Camp and Chhel (2019), doi:10.1145/3297280.3297440.
     """
 
-    window: Annotated[int, Meta(ge=1, le=MAX_ARMS)] | None = None
+    window: Annotated[int, Meta(ge=1, le=_LONGEST_WINDOW)] | None = None
 
     def state_layout(self, partitions: int) -> "SlidingWindowLinUCBState":
         return SlidingWindowLinUCBState(
             alpha=self.width(),
             window=self.window or 0,
             ridge=self.regression(),
-            ring=local(_RING, dtype=np.int16),
+            ring=local(_RING, dtype=np.int32),
             ends=local(2, dtype=np.int64),
             occurrences=local(ARMS, dtype=np.int64, whole=True),
         )
@@ -53,9 +54,12 @@ class SlidingWindowLinUCBState(NamedTuple):
     ends: Ints  # how many choices have left the window, and how many have entered it
     occurrences: Ints
 
+    def length(self, request: Request) -> int:
+        return self.window or min(request.offered, _LONGEST_WINDOW)
+
     def score(self, request: Request, index: Floats) -> None:
         held = self.ends[1] - self.ends[0]
-        markdown = 1 / held if held >= (self.window or request.offered) else 0.0
+        markdown = 1 / held if held >= self.length(request) else 0.0
         for i, arm in enumerate(request.arms):
             bonus = self.alpha * math.sqrt(self.ridge.variance(arm, request.x))
             kept = 1 - markdown * self.occurrences[arm]
@@ -65,11 +69,16 @@ class SlidingWindowLinUCBState(NamedTuple):
         self.ring[self.ends[1] % _RING] = arm
         self.occurrences[arm] += 1
         self.ends[1] += 1
-        while self.ends[1] - self.ends[0] > (self.window or request.offered):
+        while self.ends[1] - self.ends[0] > self.length(request):
             oldest = self.ends[0] % _RING
-            self.occurrences[self.ring[oldest]] -= 1
+            if self.ring[oldest] != NO_ARM:
+                self.occurrences[self.ring[oldest]] -= 1
             self.ring[oldest] = 0  # zeros cost a snapshot next to nothing
             self.ends[0] += 1
+
+    def clear_arms(self, is_gone: NDArray[np.bool_]) -> None:
+        held = np.arange(*self.ends) % _RING
+        self.ring[held[is_gone[self.ring[held]]]] = NO_ARM
 
     def learn(self, observation: Observation) -> None:
         self.ridge.fit(observation.arm, observation.x, observation.reward, 1.0)

@@ -5,9 +5,10 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
 from evenhand.bandits.numeric.layout import ARMS, Floats, Ints, local
-from evenhand.bandits.policies.base import ArmEstimate, Observation, Request, policy_state
+from evenhand.bandits.policies.base import NO_ARM, ArmEstimate, Observation, Request, policy_state
 from evenhand.bandits.policies.components.pooled import ArmMeans, PooledSum, means, pooled
 from evenhand.bandits.policies.ucb import UCB
 
@@ -39,11 +40,11 @@ class SlidingWindowUCB(UCB, frozen=True, kw_only=True):
             c=self.c,
             window=self.window,
             means=means(whole=True),
-            past_arms=local(share, dtype=np.int16),
+            past_arms=local(share, dtype=np.int32),
             past_rewards=local(share),
             lessons=local(1, dtype=np.int64),
             shown=pooled(ARMS, whole=True),
-            shown_arms=local(share, dtype=np.int16),
+            shown_arms=local(share, dtype=np.int32),
             choices=local(1, dtype=np.int64),
         )
 
@@ -82,16 +83,24 @@ class SlidingWindowUCBState(NamedTuple):
         if not request.memo[0]:  # another member of a portfolio chose, so no observation may follow
             return
         oldest = self.choices[0] % len(self.shown_arms)
-        if self.choices[0] >= len(self.shown_arms):
+        if self.choices[0] >= len(self.shown_arms) and self.shown_arms[oldest] != NO_ARM:
             self.shown.add(self.shown_arms[oldest], -1.0)
         self.shown_arms[oldest] = arm
         self.choices[0] += 1
         self.shown.add(arm, 1.0)
 
+    def clear_arms(self, is_gone: NDArray[np.bool_]) -> None:
+        for ring, count in ((self.past_arms, self.lessons), (self.shown_arms, self.choices)):
+            held = ring[: count[0]]
+            held[is_gone[held]] = NO_ARM
+
     def learn(self, observation: Observation) -> None:
         oldest = self.lessons[0] % len(self.past_arms)
         if self.lessons[0] >= len(self.past_arms):
-            self.means.observe(self.past_arms[oldest], self.past_rewards[oldest], -1.0)
+            if self.past_arms[oldest] == NO_ARM:
+                self.means.rounds.add(0, -1.0)
+            else:
+                self.means.observe(self.past_arms[oldest], self.past_rewards[oldest], -1.0)
         self.past_arms[oldest], self.past_rewards[oldest] = observation.arm, observation.reward
         self.lessons[0] += 1
         self.means.observe(observation.arm, observation.reward, 1.0)

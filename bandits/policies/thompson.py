@@ -5,7 +5,7 @@ from typing import NamedTuple
 from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import (
     ArmEstimate,
-    MeanSums,
+    MeanSumPaths,
     Observation,
     Policy,
     Request,
@@ -30,7 +30,7 @@ class Thompson(Policy, frozen=True, kw_only=True):
     def is_drawn(self) -> bool:
         return True
 
-    def audited_sums(self) -> MeanSums | None:
+    def audited_sums(self) -> MeanSumPaths | None:
         return MEAN_SUMS
 
 

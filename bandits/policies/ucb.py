@@ -6,7 +6,7 @@ from typing import NamedTuple
 from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import (
     ArmEstimate,
-    MeanSums,
+    MeanSumPaths,
     NonNegative,
     Observation,
     Policy,
@@ -34,7 +34,7 @@ class UCB(Policy, frozen=True, kw_only=True):
     def state_layout(self, partitions: int) -> "UCBState":
         return UCBState(self.c, means())
 
-    def audited_sums(self) -> MeanSums | None:
+    def audited_sums(self) -> MeanSumPaths | None:
         return MEAN_SUMS
 
 

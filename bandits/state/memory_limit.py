@@ -5,12 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from evenhand.bandits.catalogue.catalogue import (
-    MAX_ARMS,
-    Catalogue,
-    CatalogueChange,
-    CatalogueSizes,
-)
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import CatalogueChange, CatalogueSizes
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.numeric.layout import ARMS, COLUMNS
 from evenhand.bandits.state.model import Model, capacities
@@ -54,13 +50,10 @@ def check_memory(
     because it was lowered, may still change in any way that takes no more memory.
     """
     now, after = catalogue.sizes().with_slots(slots), catalogue.sizes(change).with_slots(slots)
-    if after.arms > MAX_ARMS:
-        problem = f"the catalogue holds at most {MAX_ARMS:,} arms, not {after.arms:,}"
-        raise InvalidInput(problem, "arms")
     for limit in limits:
         if limit.needed(after) > max(limit.mib, limit.needed(now)):
             raise limit.refusal(after)
     # The padding is paid for, so a change that another one overtakes can still use it.
     padded = capacities(after.arms, after.columns, after.arm_columns)
-    room = replace(after, arms=min(MAX_ARMS, padded[ARMS]), columns=padded[COLUMNS])
+    room = replace(after, arms=padded[ARMS], columns=padded[COLUMNS])
     return replace(change, within=room)

@@ -12,7 +12,6 @@ import numpy as np
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.numeric.blocks import ArrayBlock
 from evenhand.bandits.numeric.layout import (
     ARM_COLUMNS,
     ARMS,
@@ -27,18 +26,19 @@ from evenhand.bandits.numeric.layout import (
     described,
     walk,
 )
+from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.bandits.policies.spec import PolicySpec
 
 _REBUILD_BYTES = 64 << 20  # of totals at a time, so that a rebuild needs little spare memory
 
 
-def capacities(arms: int, columns: int, arm_features: int) -> dict[Axis, int]:
+def capacities(arms: int, columns: int, arm_columns: int) -> dict[Axis, int]:
     """Round sizes up, so that growth is rare and rows suit vector instructions."""
     arm_step = 1 << max(0, arms.bit_length() - 4)
     return {
         ARMS: -(-arms // arm_step) * arm_step,
         COLUMNS: -(-columns // 8) * 8,
-        ARM_COLUMNS: arm_features,
+        ARM_COLUMNS: arm_columns,
     }
 
 
@@ -57,6 +57,7 @@ class Model:
             ARM_COLUMNS in a.axes for a in described(self.state_layout).values()
         )
         self.positions = 0
+        self.rows = 0  # the length of the axis ARMS, as looking up an Enum is slow
         self.layout: dict[str, ArraySpec] = {}  # of every position, by a path that starts with it
         self.sizes: dict[Axis, int] = {}
         self.derived: Arrays = {}
@@ -66,7 +67,7 @@ class Model:
         self.offered: Ints = np.zeros(0, np.int64)
         self.version = 0  # counts the times that arrays were replaced, so that kernels bind anew
         self._stale: set[int] = set()
-        self._arm_count = 0
+        self._catalogue_version = catalogue.version
 
     def nbytes(self, sizes: Mapping[Axis, int], positions: int = 1) -> int:
         """Return the memory that these sizes need, not counting what grows with the users."""
@@ -82,13 +83,11 @@ class Model:
         """Catch up with the catalogue, in which the `redescribed` arms have new features."""
         catalogue, old = self.catalogue, self.sizes
         self.sizes = capacities(
-            len(catalogue.arms), catalogue.columns.width(), catalogue.arm_columns.width()
+            len(catalogue.arms.ids), catalogue.columns.width(), catalogue.arm_columns.width()
         )
         same_rows = positions <= self.positions and old | {ARMS: 0} == self.sizes | {ARMS: 0}
-        self._stale.update(
-            redescribed, range(self._arm_count if same_rows else 0, self.sizes[ARMS])
-        )
-        self._arm_count = len(catalogue.arms)
+        self._stale.update(redescribed, range(self.rows if same_rows else 0, self.sizes[ARMS]))
+        self.rows = self.sizes[ARMS]
         for position in range(self.positions, positions):
             self.layout |= described(self.state_layout, str(position))
         self.positions = max(positions, self.positions)
@@ -97,7 +96,10 @@ class Model:
             allocate(sums, self.of_kind(ArrayKind.SUMMED), self.sizes)
         self._flag_bytes = bytearray(self.sizes[ARMS])
         self.rebuild_flags = np.frombuffer(self._flag_bytes, np.bool_)
-        self.offered = np.flatnonzero(list(catalogue.offered().values()))
+        for partition in self.sums:
+            self.clear_reused(partition, self._catalogue_version)
+        self._stale.update(catalogue.arms.reused_since(self._catalogue_version).tolist())
+        self.offered, self._catalogue_version = catalogue.arms.offered_rows(), catalogue.version
         self.version += 1
         self.refresh()
 
@@ -108,7 +110,16 @@ class Model:
         self.sums[partition] = {}
         allocate(self.sums[partition], self.of_kind(ArrayKind.SUMMED), self.sizes)
 
-    def replace_sums(self, partition: int, blocks: Mapping[str, ArrayBlock]) -> None:
+    def clear_reused(self, partition: int, version: int) -> None:
+        """Zero the rows that have changed hands since these sums' version of the catalogue."""
+        rows = self.catalogue.arms.reused_since(version)
+        if len(rows) and partition in self.sums:
+            self._stale.update(rows.tolist())
+            for path, array in self.sums[partition].items():
+                if self.layout[path].axes[0] is ARMS:
+                    array[rows] = 0
+
+    def replace_sums(self, partition: int, blocks: Mapping[str, StoredArray]) -> None:
         """Take rows of a partition's sums in place of those held. A repeat changes nothing."""
         self.grow_for(blocks)
         if partition not in self.sums:
@@ -119,7 +130,7 @@ class Model:
                 rows = block.row_numbers()
                 self._stale.update(rows[rows < self.sizes[ARMS]].tolist())
 
-    def grow_for(self, blocks: Mapping[str, ArrayBlock]) -> None:
+    def grow_for(self, blocks: Mapping[str, StoredArray]) -> None:
         heads = (path.partition(".")[0] for path in blocks)
         positions = 1 + max((int(head) for head in heads if head.isdigit()), default=0)
         if positions > self.positions:

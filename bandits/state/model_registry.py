@@ -3,24 +3,28 @@
 A request is checked whole before anything grows, so one that is refused leaves no trace.
 """
 
-from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Protocol
 
-from evenhand.bandits.catalogue.catalogue import (
-    MAX_SLOTS,
-    Catalogue,
-    CatalogueChange,
-    as_id,
-    flatten_arm_features,
+import numpy as np
+
+from evenhand.bandits.catalogue.candidates import (
+    NamedArms,
+    change_for,
+    check_slots,
+    read_eligible,
 )
-from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueState
+from evenhand.bandits.catalogue.change import CatalogueChange
+from evenhand.bandits.catalogue.eviction import LastNamed, TrafficClock, make_room
 from evenhand.bandits.inputs.features import ColumnsNeeded, FeatureEncoder, FeatureRules, flatten
+from evenhand.bandits.inputs.rules import Rules
+from evenhand.bandits.numeric.layout import Ints
 from evenhand.bandits.policies.spec import PolicySpec
 from evenhand.bandits.state.memory_limit import MemoryLimit, check_memory
 from evenhand.bandits.state.model import Model
 
-_NO_RULES = FeatureRules()
+_NO_FEATURE_RULES = FeatureRules()
 
 
 class CatalogueChangeNeeded(Exception):
@@ -30,6 +34,40 @@ class CatalogueChangeNeeded(Exception):
         self.change = change
 
 
+class CatalogueHost(Protocol):
+    """What a registry asks of the process that it runs in, before the catalogue may change."""
+
+    def other_limits(self) -> Iterable[MemoryLimit]:
+        """Return the limits of the other processes that follow the catalogue."""
+
+    def others_last_named(self) -> Iterable[Ints]:
+        """Return their `LastNamed.times`."""
+
+    def traffic_clock(self) -> TrafficClock: ...
+
+    def time_of_day(self) -> float: ...
+
+
+class SingleProcess:
+    """The host of a catalogue that no other process shares."""
+
+    def __init__(self, time_of_day: Callable[[], float] = float) -> None:
+        self.clock = TrafficClock()
+        self._time_of_day = time_of_day
+
+    def other_limits(self) -> Iterable[MemoryLimit]:
+        return ()
+
+    def others_last_named(self) -> Iterable[Ints]:
+        return ()
+
+    def traffic_clock(self) -> TrafficClock:
+        return self.clock
+
+    def time_of_day(self) -> float:
+        return self._time_of_day()
+
+
 class ModelRegistry:
     """One `Model` for each policy label, all kept in step with one `Catalogue`."""
 
@@ -37,17 +75,17 @@ class ModelRegistry:
         self,
         catalogue: Catalogue,
         partitions: int = 1,
-        rules: FeatureRules = _NO_RULES,
+        rules: FeatureRules = _NO_FEATURE_RULES,
         model_memory: float = 2048.0,
-        other_limits: Callable[[], Iterable[MemoryLimit]] = tuple,
+        host: CatalogueHost | None = None,
     ) -> None:
-        """The catalogue grows only as far as `model_memory` and all `other_limits` allow."""
         self.catalogue = catalogue
         self.partitions = partitions
         self.rules = rules
         self.model_memory = model_memory
         self.models: dict[str, Model] = {}
-        self._other_limits = other_limits
+        self.last_named = LastNamed()
+        self._host = host or SingleProcess()
         self._encode = FeatureEncoder(catalogue.columns, rules).encode
 
     def add_model(self, spec: PolicySpec, is_stored: bool = False) -> Model:
@@ -60,55 +98,101 @@ class ModelRegistry:
         self.models[spec.label] = model
         return model
 
-    def check_memory(self, change: CatalogueChange) -> CatalogueChange:
-        """Raise InvalidInput if the change does not fit, or return it ready to be proposed."""
-        limits = [MemoryLimit([*self.models.values()], self.model_memory), *self._other_limits()]
+    def check(self, change: CatalogueChange, keep: Collection[int] = ()) -> CatalogueChange:
+        """Raise InvalidInput if the change cannot fit, or return it ready to be proposed."""
+        host = self._host
+        clock = host.traffic_clock()
+        change = make_room(
+            self.catalogue, change, clock, host.time_of_day, self.merge_last_named, keep
+        )
+        limits = [MemoryLimit([*self.models.values()], self.model_memory), *host.other_limits()]
         slots = {label: model.positions for label, model in self.models.items()}
         return check_memory(limits, self.catalogue, change, slots)
 
+    def merge_last_named(self) -> LastNamed:
+        for times in self._host.others_last_named():
+            self.last_named.merge(times)
+        return self.last_named
+
     def apply(self, changes: Sequence[CatalogueChange]) -> None:
-        """Follow the catalogue's changes. It is too late to refuse one: see `check_memory`."""
+        """Follow the catalogue's changes. It is too late to refuse one: see `check`."""
         made = [change for change in changes if self.catalogue.apply(change)]
-        index = self.catalogue.index
-        redescribed = [index[arm] for change in made for arm in change.arm_features if arm in index]
+        row_of = self.catalogue.arms.row_of
+        described = [row_of[arm] for each in made for arm in each.arm_features if arm in row_of]
         for label, model in self.models.items():
-            model.grow(self.catalogue.slots.get(label, 1), redescribed)
+            model.grow(self.catalogue.slots.get(label, 1), described)
+
+    def restore(self, base: CatalogueChange, state: CatalogueState | None) -> None:
+        """Fill an empty catalogue, before any partition has loaded its state."""
+        self.catalogue.restore(base, state)
+        for label, model in self.models.items():
+            model.grow(self.catalogue.slots.get(label, 1), range(len(self.catalogue.arms.ids)))
 
     def prepare(
-        self, model: Model, features: Mapping[str, Any], eligible: Any = None, slots: int = 1
-    ) -> tuple[bytes, bytes]:
-        """Return the packed context and eligible arms.
+        self,
+        model: Model,
+        features: Mapping[str, Any],
+        eligible: Any = None,
+        slots: int = 1,
+        rules: Rules | None = None,
+        tick: int = 0,
+    ) -> tuple[bytes, bytes | None]:
+        """Return the packed context and eligible arms, where None is all that are offered.
 
+        `tick` orders the requests, to tell which arm has gone unnamed for longest.
         Raises InvalidInput, or else CatalogueChangeNeeded.
         """
-        change = None
-        if eligible is None:
-            arms, count = b"", len(model.offered)
+        rows, change = None, None
+        named: list[NamedArms] = []
+        if eligible is None and rules is None:
+            check_slots(slots, count := len(model.offered))
         else:
-            arms, count, change = self._place(eligible)
-        if type(slots) is not int or not 1 <= slots <= count or slots > MAX_SLOTS:
-            raise _bad_slots(slots, count)
+            named, count = self._read_arms(eligible, rules)
+            check_slots(slots, count, rules.min_slots if rules else None)
+            rows = None if eligible is None else named[0].rows
+            if any(each.new or each.features for each in named):
+                is_read = any(model.reads_arm_features for model in self.models.values())
+                keep_features = is_read or bool(rules and rules.where)
+                change = change_for(self.catalogue, named, self.rules, keep_features)
         try:
             x = self._encode(features)
         except ColumnsNeeded as new:
             change = change or CatalogueChange()
             change.columns = new.names
-        if slots > model.positions:
+        if slots > model.positions and count > model.positions:
             change = change or CatalogueChange()
-            change.slots = {model.spec.label: slots}
+            change.slots = {model.spec.label: min(slots, count)}
         if change is not None:
-            raise CatalogueChangeNeeded(self.check_memory(change))
-        return x, arms
+            change.time = rules.time if rules else None
+            keep = np.frombuffer(b"".join(each.rows for each in named), np.int64).tolist()
+            raise CatalogueChangeNeeded(self.check(change, keep))
+        for each in named if self.catalogue.arms.implicit else ():
+            self.last_named.note(np.frombuffer(each.rows, np.int64), tick, model.rows)
+        return x, rows
 
     def grow_and_prepare(
-        self, model: Model, features: Mapping[str, Any], eligible: Any = None, slots: int = 1
-    ) -> tuple[bytes, bytes]:
+        self, model: Model, *request: Any, **more: Any
+    ) -> tuple[bytes, bytes | None]:
         """As `prepare`, for a process that shares its catalogue with no other."""
         while True:
             try:
-                return self.prepare(model, features, eligible, slots)
+                return self.prepare(model, *request, **more)
             except CatalogueChangeNeeded as needed:
                 self.apply([needed.change])
+
+    def grow_and_encode(self, features: Mapping[str, Any], model: Model, slots: int) -> bytes:
+        """As `grow_and_prepare`, for a list whose arms were chosen elsewhere."""
+        change = CatalogueChange()
+        if slots > model.positions:
+            check_slots(slots, slots)
+            change.slots = {model.spec.label: slots}
+        try:
+            self._encode(features)
+        except ColumnsNeeded as new:
+            change.columns = new.names
+        if change.slots or change.columns:
+            self.apply([self.check(change)])
+        return self._encode(features)
 
     def encode_known(self, features: Mapping[str, Any]) -> bytes:
         """Pack a context without growing the catalogue: names that have no column are left out."""
@@ -117,51 +201,19 @@ class ModelRegistry:
         except ColumnsNeeded:
             known = set(self.catalogue.columns.names[1:])  # the first is the intercept's
             flat = flatten(features, self.rules)
-            plain = FeatureEncoder(self.catalogue.columns, _NO_RULES)
+            plain = FeatureEncoder(self.catalogue.columns, _NO_FEATURE_RULES)
             return plain.encode({name: value for name, value in flat.items() if name in known})
 
-    def _place(self, eligible: Any) -> tuple[bytes, int, CatalogueChange | None]:
-        catalogue = self.catalogue
-        if not isinstance(eligible, list | tuple) or not eligible:
-            problem = f"eligible must be a list of at least one arm, got {eligible!r:.60}"
-            raise InvalidInput(problem, "eligible")
-        change = CatalogueChange()
-        try:
-            arms = dict(zip(eligible, map(catalogue.index.__getitem__, eligible), strict=True))
-        except (KeyError, TypeError):
-            items = [self._read_arm(item) for item in eligible]
-            arms = {arm: catalogue.index.get(arm, -1) for arm, _ in items}
-            change.arms = [arm for arm, number in arms.items() if number < 0]
-            # Each change is a record for good, so skip features that no policy would read.
-            if any(model.reads_arm_features for model in self.models.values()):
-                described = {
-                    arm: arm_features for arm, arm_features in items if arm_features is not None
-                }
-                known = catalogue.arm_features
-                change.arm_features = {
-                    a: new for a, new in described.items() if new != known.get(a, {})
-                }
-        if change.arms and catalogue.closed:
-            problem = f"eligible names {change.arms[0]!r}, which is not in the closed catalogue"
-            raise InvalidInput(problem, "eligible")
-        for arm in catalogue.retired & arms.keys() if catalogue.retired else ():
-            del arms[arm]
-        needed = change if change.arms or change.arm_features else None
-        return array("q", arms.values()).tobytes(), len(arms), needed
-
-    def _read_arm(self, item: Any) -> tuple[str, dict[str, float] | None]:
-        """Read an id, or {"id": ..., "features": ...}."""
-        if not isinstance(item, Mapping):
-            return as_id(item, "eligible"), None
-        arm, features = as_id(item.get("id"), "eligible"), item.get("features")
-        return arm, None if features is None else flatten_arm_features(features, self.rules)
-
-
-def _bad_slots(slots: Any, arms: int) -> InvalidInput:
-    if not arms:
-        return InvalidInput(
-            "there is no arm to choose: the catalogue is empty, or every eligible arm is retired",
-            "eligible",
-        )
-    limit = f"the {arms} eligible arms" if arms <= MAX_SLOTS else str(MAX_SLOTS)
-    return InvalidInput(f"slots must be a whole number from 1 to {limit}, got {slots!r}", "slots")
+    def _read_arms(self, eligible: Any, rules: Rules | None) -> tuple[list[NamedArms], int]:
+        """Read the eligible arms and then the pinned ones, and count those that could be shown."""
+        if rules is None:
+            named = read_eligible(self.catalogue, eligible)
+            return [named], len(named.rows) // 8 + len(named.new)
+        given = [eligible] * (eligible is not None) + [rules.pinned] * bool(rules.pinned)
+        lists = [read_eligible(self.catalogue, arms, rules.time) for arms in given]
+        is_offered = self.catalogue.arms.is_offered(slice(None), rules.time)
+        if eligible is not None:
+            rows = np.frombuffer(b"".join(each.rows for each in lists), np.int64)
+            is_offered = is_offered[np.unique(rows) if rules.pinned else rows]
+        new = {arm for each in lists for arm in each.new}
+        return lists, int(np.count_nonzero(is_offered)) + len(new)

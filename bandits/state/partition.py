@@ -7,19 +7,22 @@ from numbers import Real
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from evenhand.bandits.catalogue.candidates import NO_ROWS, select_candidates
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.rewards import Reward, rewards_by_slot
+from evenhand.bandits.inputs.rules import Rules
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import JoinState, RewardJoin
 from evenhand.bandits.kernels.batches import UNCOUNTED
-from evenhand.bandits.numeric.blocks import ArrayBlock
-from evenhand.bandits.numeric.layout import ArrayKind
+from evenhand.bandits.numeric.layout import ArrayKind, Ints
+from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.state.model_registry import ModelRegistry
 from evenhand.bandits.state.policy_partition import PolicyPartition, Propensities
 
-Blocks = dict[str, dict[str, ArrayBlock]]  # by policy label, then by path
+Blocks = dict[str, dict[str, StoredArray]]  # by policy label, then by path
 
 
 class PrivateState(msgspec.Struct):
@@ -62,32 +65,67 @@ class Partition:
         return row
 
     def choose(
-        self, rounds: Sequence[PendingDecision], slots: Sequence[int], eligible: Sequence[bytes]
+        self,
+        rounds: Sequence[PendingDecision],
+        slots: Sequence[int],
+        eligible: Sequence[bytes | None],
     ) -> list[Propensities]:
         """Give arms to prepared rounds of one policy. They are not open until `join.open`."""
-        policy_partition = self.policies[rounds[0].policy]
-        policy_partition.reserve(len(self._names))
-        return policy_partition.choose(rounds, slots, eligible)
+        policy = self.policies[rounds[0].policy]
+        policy.reserve(len(self._names), 0, sum(slots))
+        return policy.choose(rounds, slots, [rows or b"" for rows in eligible])
 
-    def choose_one(self, round_: PendingDecision, slots: int, eligible: bytes) -> Propensities:
-        policy_partition = self.policies[round_.policy]
-        policy_partition.reserve(len(self._names))
-        return policy_partition.choose_one(round_, slots, eligible)
+    def choose_one(
+        self, round_: PendingDecision, slots: int, eligible: bytes | None
+    ) -> Propensities:
+        policy = self.policies[round_.policy]
+        policy.reserve(len(self._names), 0, slots)
+        return policy.choose_one(round_, slots, eligible or b"")
 
-    def learn(self, settled: Sequence[PendingDecision], period: int = 0) -> None:
-        """Learn from rounds that the join has settled, and count them in `period`."""
-        if len(settled) == 1:
-            policy_partition = self.policies[settled[0].policy]
-            policy_partition.reserve(len(self._names), 1)
-            policy_partition.learn_one(settled[0], period)
+    def choose_by_rules(
+        self, round_: PendingDecision, slots: int, eligible: bytes | None, rules: Rules
+    ) -> tuple[Propensities, Ints]:
+        """As `choose_one`. Also return the rows that the user's own history ruled out."""
+        catalogue, policy = self.registry.catalogue, self.policies[round_.policy]
+        rows = None if eligible is None else np.frombuffer(eligible, np.int64)
+        blocked = self._blocked(round_.user, rules)
+        pinned, others, length = select_candidates(catalogue, rows, slots, rules, blocked)
+        policy.reserve(len(self._names), 0, length)
+        packed = pinned.tobytes() + others.tobytes()
+        return policy.choose_one(round_, length, packed, len(pinned)), blocked
+
+    def count_shows(self, round_: PendingDecision, shows: int) -> None:
+        """Count a round that was chosen elsewhere, or with -1 give back one that was not shown."""
+        policy = self.policies[round_.policy]
+        policy.reserve(len(self._names), 0, len(round_.arms))
+        policy.add_shows(round_.user, policy.shown_rows(round_), shows)
+
+    def note_rewards(self, round_: PendingDecision) -> None:
+        """Let `skip_rewarded` know of what a round has earned, though it has yet to settle."""
+        if round_.user != NO_USER and max(round_.rewards, default=0) > round_.default_reward:
+            policy, has_paid = self.policies[round_.policy], np.array(round_.rewards)
+            policy.reserve(len(self._names), 0, len(round_.arms))
+            rows = policy.shown_rows(round_)[has_paid > round_.default_reward]
+            policy.add_shows(round_.user, rows, 0, is_rewarded=True)
+
+    def learn(self, ended: Sequence[PendingDecision], period: int = 0) -> None:
+        """Learn from rounds that the join has ended, and count them in `period`."""
+        default = self.join.config.default_reward
+        if len(ended) == 1 and (round_ := ended[0]).active:
+            policy = self.policies[round_.policy]
+            policy.reserve(len(self._names), 1, len(round_.arms))
+            policy.learn_one(round_, period, default)
             return
         by_policy: dict[str, list[PendingDecision]] = defaultdict(list)
-        for round_ in settled:
-            by_policy[round_.policy].append(round_)
+        for round_ in ended:
+            if round_.active:
+                by_policy[round_.policy].append(round_)
+            else:
+                self.count_shows(round_, -1)
         for label, batch in by_policy.items():
-            policy_partition = self.policies[label]
-            policy_partition.reserve(len(self._names), len(batch))
-            policy_partition.learn(batch, period)
+            policy = self.policies[label]
+            policy.reserve(len(self._names), len(batch), len(batch) * policy.model.positions)
+            policy.learn(batch, period, default)
 
     def logged_round(
         self,
@@ -105,9 +143,9 @@ class Partition:
             raise InvalidInput("propensities must give each arm null or a number in (0, 1]", "arms")
         rewards = rewards_by_slot(reward, arms, self.join.config.default_reward)
         picks = self.policies[label].picks_for(arms, propensities)
-        return PendingDecision(
-            label, self.row_of(user), x, arms=tuple(arms), picks=picks, rewards=rewards
-        )
+        round_ = PendingDecision(label, self.row_of(user), x, arms=tuple(arms), picks=picks)
+        round_.rewards, round_.catalogue = rewards, self.registry.catalogue.version
+        return round_
 
     def learn_logged(self, rounds: Sequence[PendingDecision]) -> None:
         """Learn from rounds that were served elsewhere, which the measures therefore leave out."""
@@ -121,39 +159,31 @@ class Partition:
         erased = {self.users.pop(user): user for user in users if user in self.users}
         for row in erased:
             self._names[row] = None
-            for policy_partition in self.policies.values():
-                policy_partition.forget(row)
+            for policy in self.policies.values():
+                policy.forget(row)
         for round_ in chain(self.join.rounds.values(), unlearned) if erased else ():
             if isinstance(round_, PendingDecision) and (user := erased.get(round_.user)):
                 round_.user = self.row_of(user if round_.time > users[user] else None)
 
     def has_changed(self) -> bool:
         """Say whether a dump would hold anything new, other than the join's counters."""
-        return self.join.has_changed() or any(
-            policy_partition.changed for policy_partition in self.policies.values()
-        )
+        return self.join.has_changed() or any(each.has_changed() for each in self.policies.values())
 
     def dump(self, all_sums: bool, all_private: bool) -> tuple[Blocks, PrivateState]:
         """Return the sums and the rest: everything, or what changed since the last dump."""
         policies = self.policies.items()
-        sums = {
-            label: policy_partition.dump(ArrayKind.SUMMED, all_sums)
-            for label, policy_partition in policies
-        }
+        sums = {label: policy.dump(ArrayKind.SUMMED, all_sums) for label, policy in policies}
         private = PrivateState(
             new_users=self._names[0 if all_private else self._names_saved :],
-            arrays={
-                label: policy_partition.dump(ArrayKind.LOCAL, all_private)
-                for label, policy_partition in policies
-            },
+            arrays={label: policy.dump(ArrayKind.LOCAL, all_private) for label, policy in policies},
             join=self.join.dump(all_private),
         )
         self._names_saved = len(self._names)
-        for policy_partition in self.policies.values():
-            policy_partition.mark_saved()
+        for policy in self.policies.values():
+            policy.mark_saved()
         return sums, private
 
-    def load_sums(self, sums: Mapping[str, Mapping[str, ArrayBlock]]) -> None:
+    def load_sums(self, sums: Mapping[str, Mapping[str, StoredArray]]) -> None:
         """Take dumped sums, in order. The models need a `refresh` afterwards."""
         for label, blocks in sums.items():
             self.policies[label].model.replace_sums(self.number, blocks)
@@ -167,6 +197,21 @@ class Partition:
         for label, blocks in private.arrays.items():
             self.policies[label].load(blocks)
         self.join.load(private.join)
+
+    def clear_reused(self, version: int) -> None:
+        """After loading what was stored at this version of the catalogue, catch up with it."""
+        for policy in self.policies.values():
+            policy.model.clear_reused(self.number, version)
+            policy.clear_reused(version)
+
+    def _blocked(self, user: int, rules: Rules) -> Ints:
+        if user == NO_USER or not (rules.max_shows or rules.skip_rewarded):
+            return NO_ROWS
+        limit = float(rules.max_shows or 2**50)
+        shows = np.zeros(len(self.registry.catalogue.arms.ids))
+        for policy in self.policies.values():
+            policy.read_shows(user, limit * rules.skip_rewarded, shows)
+        return np.flatnonzero(shows >= limit)
 
 
 def _is_propensity(value: Any) -> bool:

@@ -1,26 +1,34 @@
 """One policy in one partition: its arrays, the kernels bound to them, and what has changed."""
 
 import math
+import sys
 from array import array
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 from struct import Struct
 
 import numpy as np
 
 from evenhand.bandits.join.pending_decision import PendingDecision
-from evenhand.bandits.kernels.batches import Slot, choose_batch, learn_batch, pack_head, score_one
+from evenhand.bandits.kernels.batches import (
+    BoundSlot,
+    choose_batch,
+    learn_batch,
+    pack_head,
+    score_one,
+)
 from evenhand.bandits.kernels.slot_selector import SlotSelector, pick_dtype
 from evenhand.bandits.metrics.measures import PartitionCounts, UnservedRule
+from evenhand.bandits.metrics.shows import SHOW_HISTORY, ShowCounts, add_shows, read_shows
 from evenhand.bandits.metrics.tallies import LIFETIME, TALLIES, RoundTallies, read_counts
-from evenhand.bandits.numeric.blocks import ArrayBlock
 from evenhand.bandits.numeric.draws import RandomDraws
 from evenhand.bandits.numeric.jit import specialise
 from evenhand.bandits.numeric.layout import (
     ARMS,
     PAIRS,
+    SHOWS,
     USERS,
     ArrayKind,
     Arrays,
@@ -34,12 +42,15 @@ from evenhand.bandits.numeric.layout import (
     local,
     walk,
 )
-from evenhand.bandits.policies.components.history import UserHistory
+from evenhand.bandits.numeric.stored_array import StoredArray
+from evenhand.bandits.policies.base import NO_ARM
+from evenhand.bandits.policies.components.history import UserHistory, remove_arms, remove_user
 from evenhand.bandits.state.model import Model
 
 Propensities = tuple[float | None, ...]
 
-_COMMON = described(TALLIES, "tallies") | {"draws": local(1, dtype=np.uint64)}
+_COMMON = described(TALLIES, "tallies") | described(SHOW_HISTORY, "shows")
+_COMMON["draws"] = local(1, dtype=np.uint64)
 
 
 class PolicyPartition:
@@ -51,9 +62,10 @@ class PolicyPartition:
         self.changed = False  # since the last snapshot
         self._sums = model.sums[partition]
         self._own: Arrays = {}
-        self._sizes = {USERS: 0, PAIRS: 0}
+        self._sizes = {USERS: 0, PAIRS: 0, SHOWS: 0}
         self._user_rows = 0  # a copy of one of those, as looking up an Enum is slow
-        self._spare_pairs = 0
+        self._spare_pairs = self._spare_shows = 0
+        self._catalogue_version = model.catalogue.version
         self._pick = pick_dtype(model.spec.policy.memo_words())
         self._pick_fields = Struct(f"<i4xd{self._pick.itemsize - 16}x")  # arm and propensity
         self._bind()
@@ -61,7 +73,7 @@ class PolicyPartition:
             None if seed is None else [seed, partition]
         ).generate_state(1, np.uint64)
 
-    def bound_slots(self) -> list[Slot]:
+    def bound_slots(self) -> list[BoundSlot]:
         """Return what the kernels need, by position. It is good until anything grows."""
         if self._version != self.model.version:
             self._bind()
@@ -72,25 +84,23 @@ class PolicyPartition:
         self.bound_slots()
         return self._tallies
 
-    def reserve(self, users: int, observations: int = 0) -> None:
-        """Make room for this many users in all, and for the records of this many more
-        observations.
-        """
+    def reserve(self, users: int, observations: int = 0, shows: int = 0) -> None:
+        """Make room for this many users in all, and for this many more records of each kind."""
         if users > self._user_rows:
             self._enlarge(USERS, users)
-        if self._histories:
-            if observations > self._spare_pairs:
-                used = 1 + max(int(history.used[0]) for history in self._histories)
-                self._enlarge(PAIRS, used + observations)
-                self._spare_pairs = self._sizes[PAIRS] - used
-            self._spare_pairs -= observations
+        if observations > self._spare_pairs:
+            self._spare_pairs = self._enlarge_histories(PAIRS, observations)
+        if shows > self._spare_shows:
+            self._spare_shows = self._enlarge_histories(SHOWS, shows)
+        self._spare_pairs -= observations
+        self._spare_shows -= shows
 
     def choose(
         self, rounds: Sequence[PendingDecision], slots: Sequence[int], eligible: Sequence[bytes]
     ) -> list[Propensities]:
         """Give each round its arms, and return their propensities."""
         users, xs = [round_.user for round_ in rounds], [round_.x for round_ in rounds]
-        heads = b"".join(map(pack_head, users, slots, map(len, xs), map(len, eligible)))
+        heads = b"".join(map(pack_head, users, slots, map(len, xs), map(len, eligible), repeat(0)))
         size, end = self._pick.itemsize, 0
         out, batch = bytearray(sum(slots) * size), (heads, b"".join(xs), b"".join(eligible))
         for slot in self._slots_for(max(slots)):
@@ -101,40 +111,59 @@ class PolicyPartition:
             for round_, count in zip(rounds, slots, strict=True)
         ]
 
-    def choose_one(self, round_: PendingDecision, slots: int, eligible: bytes) -> Propensities:
-        """As `choose`, without the cost of gathering a batch."""
-        head = pack_head(round_.user, slots, len(round_.x), len(eligible))
+    def choose_one(
+        self, round_: PendingDecision, slots: int, eligible: bytes, pinned: int = 0
+    ) -> Propensities:
+        """As `choose`, for one round. The first `pinned` of the eligible arms lead its list."""
+        head = pack_head(round_.user, slots, len(round_.x), len(eligible), pinned)
         out = bytearray(slots * self._pick.itemsize)
         for slot in self._slots_for(slots):
             self._choose(slot, head, round_.x, eligible, out)
         return self._assign(round_, bytes(out))
+
+    def add_shows(self, user: int, arms: Ints, shows: int, is_rewarded: bool = False) -> None:
+        """Count shows that no batch has, or with a negative number give them back."""
+        counts = self._slots_for(1)[0].shows
+        self._add_shows(counts, user, arms.astype(np.int64).tobytes(), float(shows), is_rewarded)
+
+    def read_shows(self, user: int, rewarded: float, totals: Floats) -> None:
+        """Add a user's shows to `totals`, by arm, and `rewarded` for each arm that paid."""
+        if user < self._user_rows:
+            self._read_shows(self.bound_slots()[0].shows, user, rewarded, totals)
+
+    def shown_rows(self, round_: PendingDecision) -> Ints:
+        """Return the row of each arm of a round, or NO_ARM for one that has been removed since."""
+        return np.frombuffer(self._current_picks(round_), self._pick)["arm"]
 
     def propensities(self, picks: bytes) -> Propensities:
         return tuple(None if math.isnan(p) else p for _, p in self._pick_fields.iter_unpack(picks))
 
     def picks_for(self, arms: Sequence[str], propensities: Sequence[float | None]) -> bytes:
         """Pack a choice that was made elsewhere, of which a log says only this much."""
-        picks = np.zeros(len(arms), self._pick)
-        picks["arm"] = picks["own"] = [self.model.catalogue.index[arm] for arm in arms]
+        picks, row_of = np.zeros(len(arms), self._pick), self.model.catalogue.arms.row_of
+        picks["arm"] = picks["own"] = [row_of.get(arm, NO_ARM) for arm in arms]
         picks["propensity"] = picks["chance"] = [p or math.nan for p in propensities]
         return picks.tobytes()
 
-    def learn(self, rounds: Sequence[PendingDecision], period: int) -> None:
+    def learn(self, rounds: Sequence[PendingDecision], period: int, default: float = 0.0) -> None:
         """Learn from settled rounds, and count them in `period` unless it is UNCOUNTED."""
-        heads = b"".join([pack_head(r.user, len(r.arms), len(r.x), 0) for r in rounds])
-        xs, picks = b"".join([r.x for r in rounds]), b"".join([r.picks for r in rounds])
+        heads = b"".join([pack_head(r.user, len(r.arms), len(r.x), 0, 0) for r in rounds])
+        xs, picks = b"".join([r.x for r in rounds]), b"".join(map(self._current_picks, rounds))
         rewards = array("d", chain.from_iterable([r.rewards for r in rounds])).tobytes()
         longest = 1 if len(rewards) == 8 * len(rounds) else max(len(r.arms) for r in rounds)
         for slot in self._slots_for(longest):
-            self._learn(slot, self._tallies, heads, xs, picks, rewards, period)
+            self._learn(slot, self._tallies, heads, xs, picks, rewards, period, default)
         self.model.rebuild_flagged()
 
-    def learn_one(self, round_: PendingDecision, period: int) -> None:
+    def learn_one(self, round_: PendingDecision, period: int, default: float) -> None:
         """As `learn`, without the cost of gathering a batch."""
         slots, rewards = len(round_.arms), array("d", round_.rewards).tobytes()
-        head = pack_head(round_.user, slots, len(round_.x), 0)
+        head, picks = (
+            pack_head(round_.user, slots, len(round_.x), 0, 0),
+            self._current_picks(round_),
+        )
         for slot in self._slots_for(slots):
-            self._learn(slot, self._tallies, head, round_.x, round_.picks, rewards, period)
+            self._learn(slot, self._tallies, head, round_.x, picks, rewards, period, default)
         self.model.rebuild_flagged()
 
     def consider(
@@ -167,27 +196,43 @@ class PolicyPartition:
         """Zero all that is held about a user. Their rows are not used again."""
         self.reserve(user + 1)
         self.bound_slots()
-        for path, layout in self._layout(ArrayKind.LOCAL).items():
-            if layout.axes[0] is USERS:
-                self._own[path][user] = 0
-        for history in self._histories:
-            theirs = history.owner == user
-            for column in (history.values, history.arm, history.following, history.owner):
-                column[theirs] = 0
+        for history in chain(*self._histories.values()):
+            remove_user(history, user, self.model.rows)
+        self._zero_rows(USERS, user)
 
-    def dump(self, kind: ArrayKind, everything: bool) -> dict[str, ArrayBlock]:
+    def clear_reused(self, version: int) -> None:
+        """Drop all that is held of the arms whose rows have changed hands since `version`."""
+        rows = self.model.catalogue.arms.reused_since(version)
+        if not len(rows):
+            return
+        is_gone = np.zeros(self.model.rows, np.bool_)
+        is_gone[rows] = self.tallies.changed_arms[rows] = self.changed = True
+        for _, node in walk(tuple(slot.selector.state for slot in self._slots)):
+            if hasattr(node, "clear_arms"):
+                node.clear_arms(is_gone)
+        for history in chain(*self._histories.values()):
+            self._tallies.changed_users[remove_arms(history, is_gone)] = True
+        self._zero_rows(ARMS, rows)
+
+    def has_changed(self) -> bool:
+        """Say whether anything is new since `mark_saved`."""
+        self.bound_slots()  # which follows the catalogue
+        return self.changed
+
+    def dump(self, kind: ArrayKind, everything: bool) -> dict[str, StoredArray]:
         """Copy the stored arrays of one kind: all of them, or what changed since `mark_saved`."""
-        if not (everything or self.changed):
+        if not (self.has_changed() or everything):
             return {}
-        users, arms = self.tallies.changed_users, self.tallies.changed_arms
+        users, arms = self._tallies.changed_users, self._tallies.changed_arms
         rows = {USERS: np.flatnonzero(users), ARMS: np.flatnonzero(arms)}
-        if self._histories and not everything and kind is ArrayKind.LOCAL and len(users):
-            owned = np.logical_or.reduce([users[history.owner] for history in self._histories])
-            used = max(int(history.used[0]) for history in self._histories)
-            rows[PAIRS] = np.flatnonzero(owned[: used + 1])
+        for axis, histories in self._histories.items():
+            if histories and not everything and kind is ArrayKind.LOCAL and len(users):
+                used = max(int(history.used[0]) for history in histories)
+                owned = [users[history.owner[: used + 1]] for history in histories]
+                rows[axis] = np.flatnonzero(np.logical_or.reduce(owned))
         arrays = ChainMap(self._own, self._sums)
         return {
-            path: ArrayBlock.of(
+            path: StoredArray.of(
                 arrays[path], None if everything or not layout.rows else rows.get(layout.rows)
             )
             for path, layout in self._layout(kind).items()
@@ -197,18 +242,18 @@ class PolicyPartition:
         self.changed = False
         self.tallies.changed_users[:] = self.tallies.changed_arms[:] = False
 
-    def load(self, blocks: Mapping[str, ArrayBlock]) -> None:
+    def load(self, blocks: Mapping[str, StoredArray]) -> None:
         """Take stored local arrays. The sums go to `Model.replace_sums`."""
         self.model.grow_for(blocks)
         self.bound_slots()
         layouts = self._layout(ArrayKind.LOCAL)
         for path, block in blocks.items():
-            if (axis := layouts[path].axes[0]) in (USERS, PAIRS) and block.shape[0]:
+            if (axis := layouts[path].axes[0]) in self._sizes and block.shape[0]:
                 self._enlarge(axis, int(block.row_numbers()[-1]) + 1, slack=1)
             block.write_into(self._own[path])
-        self._spare_pairs = 0
+        self._spare_pairs = self._spare_shows = 0
 
-    def _slots_for(self, slots: int) -> list[Slot]:
+    def _slots_for(self, slots: int) -> list[BoundSlot]:
         """Return the slots of a list this long, which are about to be used."""
         if slots > self.model.positions:
             self.model.grow(slots)
@@ -217,8 +262,24 @@ class PolicyPartition:
         self.changed = True
         return self._slots[:slots]
 
+    def _current_picks(self, round_: PendingDecision) -> bytes:
+        """Return a round's picks, with NO_ARM where a row has changed hands since."""
+        arms = self.model.catalogue.arms
+        if round_.catalogue >= arms.last_reuse:
+            return round_.picks
+        picks = np.frombuffer(round_.picks, self._pick).copy()
+        for rows in (picks["arm"], picks["own"]):
+            rows[arms.is_reused(rows, round_.catalogue)] = NO_ARM
+        return picks.tobytes()
+
+    def _zero_rows(self, axis: Axis, rows: Ints | int) -> None:
+        for path, layout in self._layout(ArrayKind.LOCAL).items():
+            if layout.axes[0] is axis:
+                self._own[path][rows] = 0
+
     def _assign(self, round_: PendingDecision, picks: bytes) -> Propensities:
-        round_.picks, names = picks, self.model.catalogue.arms
+        catalogue = self.model.catalogue
+        round_.picks, round_.catalogue, names = picks, catalogue.version, catalogue.arms.ids
         if len(picks) == self._pick_fields.size:
             arm, propensity = self._pick_fields.unpack(picks)
             round_.arms = (names[arm],)
@@ -232,12 +293,20 @@ class PolicyPartition:
 
     @cached_property
     def _learn(self) -> Callable[..., None]:
-        return specialise(learn_batch, self._slots[0], self._tallies, b"", b"", b"", b"", 0)
+        return specialise(learn_batch, self._slots[0], self._tallies, b"", b"", b"", b"", 0, 0.0)
 
     @cached_property
     def _score(self) -> Callable[..., None]:
         no_arms = np.zeros(0, np.int64)
         return specialise(score_one, self._slots[0], b"", 0, no_arms, no_arms)
+
+    @cached_property
+    def _add_shows(self) -> Callable[..., None]:
+        return specialise(add_shows, self._slots[0].shows, 0, b"", 0.0, False)
+
+    @cached_property
+    def _read_shows(self) -> Callable[..., None]:
+        return specialise(read_shows, self._slots[0].shows, 0, 0.0, np.zeros(0))
 
     def _layout(self, *kinds: ArrayKind) -> dict[str, ArraySpec]:
         common = {path: array for path, array in _COMMON.items() if array.kind in kinds}
@@ -248,12 +317,21 @@ class PolicyPartition:
             self._sizes[axis] = max(64, int(needed * slack))
             self._bind()
 
+    def _enlarge_histories(self, axis: Axis, more: int) -> int:
+        """Return how many records are spare afterwards."""
+        if not self._histories[axis]:
+            return sys.maxsize
+        used = 1 + max(int(history.used[0]) for history in self._histories[axis])
+        self._enlarge(axis, used + more)
+        return self._sizes[axis] - used
+
     def _bind(self) -> None:
         model, policy = self.model, self.model.spec.policy
         allocate(
             self._own, self._layout(ArrayKind.LOCAL, ArrayKind.SCRATCH), model.sizes | self._sizes
         )
         flags = dict.fromkeys(model.of_kind(ArrayKind.REBUILD_FLAGS), model.rebuild_flags)
+        # So a policy's summed arrays are this partition's entry in `Model.sums`.
         arrays = ChainMap(self._own, self._sums, model.derived, flags)
         arms = model.sizes[ARMS]
         space = (np.zeros(arms), np.zeros(arms), np.zeros(arms, np.int64))
@@ -263,10 +341,18 @@ class PolicyPartition:
         rules = (policy.explore, policy.list == "ranked", knows_propensity)
         draws, no_picks = RandomDraws(self._own["draws"]), np.zeros(0, self._pick)
         states = [bind(model.state_layout, arrays, str(place)) for place in range(model.positions)]
-        self._slots = [
-            Slot(SlotSelector(state, position, *rules, draws, *space), model.offered, no_picks)
-            for position, state in enumerate(states)
-        ]
         self._tallies: RoundTallies = bind(TALLIES, self._own, "tallies")
-        self._histories = [node for _, node in walk(tuple(states)) if isinstance(node, UserHistory)]
+        shows = ShowCounts(bind(SHOW_HISTORY, self._own, "shows"), self._tallies.changed_users)
+        selectors = (
+            SlotSelector(state, n, *rules, draws, *space) for n, state in enumerate(states)
+        )
+        self._slots = [
+            BoundSlot(selector, model.offered, shows, no_picks) for selector in selectors
+        ]
+        policy_histories = [
+            node for _, node in walk(tuple(states)) if isinstance(node, UserHistory)
+        ]
+        self._histories = {PAIRS: policy_histories, SHOWS: [shows.history]}
         self._version, self._user_rows = model.version, self._sizes[USERS]
+        version, self._catalogue_version = self._catalogue_version, model.catalogue.version
+        self.clear_reused(version)

@@ -12,13 +12,16 @@ import msgspec
 import zstandard
 from msgspec import Meta
 
-from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.bandits.catalogue.catalogue import CatalogueState
+from evenhand.bandits.catalogue.change import DEFAULT_MAX_ARMS, CatalogueChange, MaxArms
+from evenhand.bandits.catalogue.eviction import TrafficClock
 from evenhand.bandits.errors import InvalidInput, StateMismatch
-from evenhand.bandits.numeric.blocks import ArrayBlock
+from evenhand.bandits.inputs.rewards import Aggregate, check_reward_events
+from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.bandits.state.partition import Blocks, Partition, PrivateState
 
 _MAGIC = b"evenhand recommender "
-_FORMAT = b"1"
+FORMAT = 2
 
 
 class RecommenderOptions(msgspec.Struct, frozen=True):
@@ -31,6 +34,11 @@ class RecommenderOptions(msgspec.Struct, frozen=True):
     reward_range: tuple[float, float]
     max_columns: Annotated[int, Meta(ge=1, le=1024)]
     model_memory: Annotated[float, Meta(gt=0)]
+    max_arms: MaxArms = DEFAULT_MAX_ARMS
+    max_shows: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    skip_rewarded: bool = False
+    aggregate: Aggregate = "first"
+    reward_events: dict[str, float] = {}
 
     def __post_init__(self) -> None:
         low, high = self.reward_range
@@ -38,6 +46,7 @@ class RecommenderOptions(msgspec.Struct, frozen=True):
             raise ValueError(f"reward_range must be (low, high), got {self.reward_range}")
         if self.default_reward is not None and not low <= self.default_reward <= high:
             raise ValueError(f"default_reward {self.default_reward} is outside reward_range")
+        check_reward_events(self.reward_events, low, high)
 
     @classmethod
     def checked(cls, **arguments: Any) -> "RecommenderOptions":
@@ -55,26 +64,36 @@ class SavedRecommender(msgspec.Struct):
     derived: Blocks  # could be rebuilt from the sums, but not to the last bit
     decisions: int
     logs: list[str]
+    catalogue_state: CatalogueState | None = None  # these three are new in format 2
+    last_named: StoredArray | None = None
+    clock: TrafficClock = msgspec.field(default_factory=TrafficClock)
 
     @classmethod
     def of(
-        cls, options: RecommenderOptions, partition: Partition, decisions: int, logs: list[str]
+        cls,
+        options: RecommenderOptions,
+        partition: Partition,
+        decisions: int,
+        logs: list[str],
+        clock: TrafficClock,
     ) -> "SavedRecommender":
         """Copy a partition, sharing no memory with it."""
         registry = partition.registry
         derived = {
-            label: {path: ArrayBlock.of(array) for path, array in model.derived.items()}
+            label: {path: StoredArray.of(array) for path, array in model.derived.items()}
             for label, model in registry.models.items()
         }
         sums, private = partition.dump(all_sums=True, all_private=True)
-        saved = cls(
-            options, registry.catalogue.as_change(), sums, private, derived, decisions, logs
-        )
+        catalogue, named = registry.catalogue, StoredArray.of(registry.last_named.times)
+        saved = cls(options, catalogue.as_change(), sums, private, derived, decisions, logs)
+        saved.catalogue_state, saved.last_named, saved.clock = catalogue.state(), named, clock
         return msgspec.msgpack.decode(msgspec.msgpack.encode(saved), type=cls)
 
     def restore(self, partition: Partition) -> None:
         """Fill an empty partition."""
-        partition.registry.apply([self.catalogue])
+        partition.registry.restore(self.catalogue, self.catalogue_state)
+        if self.last_named:
+            partition.registry.last_named.merge(self.last_named.values())
         partition.load_sums(self.sums)
         partition.load_private(self.private)
         for label, model in partition.registry.models.items():
@@ -90,7 +109,7 @@ def write_saved(path: str | os.PathLike[str], saved: SavedRecommender) -> None:
     unfinished = Path(f"{os.fspath(path)}.{os.getpid()}.{threading.get_ident()}.tmp")
     try:
         with unfinished.open("wb") as file:
-            file.write(_MAGIC + _FORMAT + b"\n" + body)
+            file.write(_MAGIC + b"%d\n" % FORMAT + body)
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)
@@ -102,7 +121,7 @@ def read_saved(path: str | os.PathLike[str]) -> SavedRecommender:
     head, _, body = Path(path).read_bytes().partition(b"\n")
     if not (found := re.fullmatch(_MAGIC + rb"(\d{1,9})", head)):
         raise InvalidInput(f"{path} is not a saved Recommender")
-    if found[1] != _FORMAT:
+    if not 1 <= int(found[1]) <= FORMAT:
         raise StateMismatch(
             f"{path} is in format {int(found[1])}, from a later release; upgrade evenhand"
         )

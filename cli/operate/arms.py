@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from evenhand.cli.options.common import Broker, Json, Name
+from evenhand.cli.options.common import EmbeddedBroker, Json, Name
 from evenhand.cli.text import print_json, print_table, read_features, warn
 
 arms = Typer(no_args_is_help=True, help="List, add and retire arms, with no restart.")
@@ -13,7 +13,7 @@ Ids = Annotated[list[str], Argument(metavar="ARM", help="The arms' ids.")]
 
 
 @arms.command("list")
-def list_(broker: Broker = None, name: Name = None, as_json: Json = False) -> None:
+def list_(broker: EmbeddedBroker = None, name: Name = None, as_json: Json = False) -> None:
     """Show every arm, its plays and its features."""
     from evenhand.operations.arms import list_arms
     from evenhand.streams.settings import load_settings
@@ -39,7 +39,7 @@ def add(
     features: Annotated[
         str | None, Option(metavar="JSON", help="Features for each of these arms.")
     ] = None,
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
 ) -> None:
     """Offer new arms, or bring back retired ones."""
@@ -51,7 +51,7 @@ def add(
 
 
 @arms.command()
-def retire(ids: Ids, broker: Broker = None, name: Name = None) -> None:
+def retire(ids: Ids, broker: EmbeddedBroker = None, name: Name = None) -> None:
     """Stop offering arms. What was learned of them is kept."""
     from evenhand.operations.arms import retire_arms
     from evenhand.streams.settings import load_settings

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from typer import Exit
 
-from evenhand.cli.options.common import Broker, Json, Name
+from evenhand.cli.options.common import EmbeddedBroker, Json, Name
 from evenhand.cli.text import print_json
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _VERDICTS = {
 }
 
 
-def audit(broker: Broker = None, name: Name = None, as_json: Json = False) -> None:
+def audit(broker: EmbeddedBroker = None, name: Name = None, as_json: Json = False) -> None:
     """Check the stored state against the log. Exits 1 if they differ, 3 if the log is cut short."""
     from evenhand.operations.audit.checks import audit as run
     from evenhand.streams.settings import load_settings

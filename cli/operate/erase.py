@@ -4,12 +4,12 @@ from typing import Annotated
 
 from typer import confirm
 
-from evenhand.cli.options.common import Broker, Name, Patience, User, switch
+from evenhand.cli.options.common import EmbeddedBroker, Name, Patience, User, switch
 
 
 def forget(
     user: User,
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
     patience: Patience = None,
 ) -> None:
@@ -23,7 +23,7 @@ def forget(
 
 
 def reset(
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
     yes: Annotated[bool, switch("--yes", "Do not ask.")] = False,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from evenhand.cli.options.common import Broker, Json, Name, User, labels
+from evenhand.cli.options.common import EmbeddedBroker, Json, Name, User, labels
 from evenhand.cli.text import print_json, print_table, printable, read_features
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def explain(
     features: Annotated[
         str | None, Option(metavar="JSON", help="The context.", show_default="the user's last")
     ] = None,
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
     as_json: Json = False,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evenhand.cli.options.common import Broker, Name, labels
+from evenhand.cli.options.common import EmbeddedBroker, Name, labels
 from evenhand.cli.text import warn
 
 
@@ -17,7 +17,7 @@ def export(
     format: Annotated[
         str | None, Option(help="parquet, jsonl or dsjson.", show_default="by the file's suffix")
     ] = None,
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
 ) -> None:
     """Write decisions joined to their rewards, for evaluation, training or a warm start."""

@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING, Annotated
 
-from evenhand.cli.options.common import Broker, Json, Name, switch
+from evenhand.cli.options.common import EmbeddedBroker, Json, Name, switch
 from evenhand.cli.text import print_json, print_table, printable, warn
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def status(
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
     unserved: Annotated[
         bool, switch("--unserved", "List the worst-served users, and what they share.")

@@ -4,7 +4,7 @@ import sys
 from typing import Annotated
 
 from evenhand.bandits.errors import Failure, InvalidInput
-from evenhand.cli.options.common import Broker, Name, Patience, labels
+from evenhand.cli.options.common import EmbeddedBroker, Name, Patience, labels
 from evenhand.cli.options.logs import Arm, Ignore, LogPath, Propensity, Reward, RewardRange, User
 
 _REJECTIONS_SHOWN = 5
@@ -13,7 +13,7 @@ _REJECTIONS_SHOWN = 5
 def warm_start(
     path: LogPath,
     policies: Annotated[list[str] | None, labels("all")] = None,
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
     patience: Patience = None,
     arm: Arm = None,

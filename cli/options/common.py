@@ -20,7 +20,7 @@ def labels(default: str) -> Any:
     return Option("--policy", metavar="LABEL", help=text, show_default=default)
 
 
-Broker = Annotated[
+EmbeddedBroker = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Kafka's address.", show_default="127.0.0.1:9092")
 ]
 Name = Annotated[

@@ -70,7 +70,7 @@ def demo(
     from evenhand.replay.experiment import Experiment
     from evenhand.replay.preflight import check_slots
     from evenhand.replay.producer import TrafficConfig
-    from evenhand.streams.kafka.broker import free_port, has_jars
+    from evenhand.streams.kafka.embedded_broker import free_port, has_jars
     from evenhand.streams.settings import Settings, load_settings
 
     given = load_settings({"policy": COMPARED}, policy=policies)

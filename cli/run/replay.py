@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from evenhand.cli.options.common import (
-    Broker,
+    EmbeddedBroker,
     InFlight,
     InOrder,
     Json,
@@ -28,7 +28,7 @@ _ALL_SERVED = "*"
 @with_dataset_options
 def replay(
     source: Source,
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
     policies: Policies = None,
     rounds: Rounds = 100_000,

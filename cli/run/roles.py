@@ -9,10 +9,10 @@ from typer import Option
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.cli.options.common import (
-    Broker,
     ClicksOnly,
     Drift,
     Drop,
+    EmbeddedBroker,
     Flip,
     Host,
     Name,
@@ -46,7 +46,7 @@ def broker(
 
     from platformdirs import user_data_path
 
-    from evenhand.streams.kafka import broker as embedded
+    from evenhand.streams.kafka import embedded_broker as embedded
 
     if temporary and folder:
         raise InvalidInput("--folder keeps the topics and --temporary loses them; give only one")
@@ -56,7 +56,7 @@ def broker(
         data = (
             Path(scratch) if temporary else folder or user_data_path("evenhand") / f"broker-{port}"
         )
-        with embedded.Broker(data, port, host, durable=not temporary) as kafka:
+        with embedded.EmbeddedBroker(data, port, host, durable=not temporary) as kafka:
             print(f"{embedded.READY} at {kafka.address}, with its data in {data}", flush=True)
             assert kafka.process is not None
             try:
@@ -67,7 +67,7 @@ def broker(
 
 
 def worker(
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
     policies: Policies = None,
     partitions: Partitions = None,
@@ -80,7 +80,7 @@ def worker(
 ) -> None:
     """Decide and learn, by default with the policy personal. Start up to one per partition."""
     from evenhand.bandits.policies.spec import parse_specs
-    from evenhand.streams.kafka.broker import check_port
+    from evenhand.streams.kafka.embedded_broker import check_port
     from evenhand.streams.settings import load_settings
 
     settings = load_settings(
@@ -94,7 +94,7 @@ def worker(
     specs = parse_specs(settings.policy)
     check_port(settings.host, port)
 
-    from evenhand.agents.serving import run_role
+    from evenhand.agents.role_process import run_role
     from evenhand.agents.worker.server import run_worker
 
     run_role(run_worker(settings, specs, port, skip_lost))
@@ -103,7 +103,7 @@ def worker(
 @with_dataset_options
 def oracle(
     source: Source,
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
     seed: Seed = 0,
     patience: Patience = None,
@@ -122,7 +122,7 @@ def oracle(
     dataset = open_dataset(source, options)
 
     from evenhand.agents.oracle import run_oracle
-    from evenhand.agents.serving import run_role
+    from evenhand.agents.role_process import run_role
     from evenhand.replay.environment import RewardFunction, make_environment
 
     reward_function = RewardFunction(
@@ -136,7 +136,7 @@ def oracle(
 
 
 def monitor(
-    broker: Broker = None,
+    broker: EmbeddedBroker = None,
     name: Name = None,
     host: Host = None,
     port: Port = 9400,
@@ -144,8 +144,8 @@ def monitor(
 ) -> None:
     """Serve the quality metrics and the live page."""
     from evenhand.agents.monitor import run_monitor
-    from evenhand.agents.serving import run_role
-    from evenhand.streams.kafka.broker import check_port
+    from evenhand.agents.role_process import run_role
+    from evenhand.streams.kafka.embedded_broker import check_port
     from evenhand.streams.settings import load_settings
 
     settings = load_settings(broker=broker, name=name, host=host, patience=patience)

@@ -100,11 +100,11 @@ class TargetPolicy:
         if described and self._model.reads_arm_features:
             offer = [{"id": arm, "features": described.get(arm)} for arm in eligible]
         self._arms = np.frombuffer(self._prepare({}, offer)[1], np.int64).copy()
-        retired = self._registry.catalogue.retired
+        retired = self._registry.catalogue.arms.retired
         self._is_offered = np.array([arm not in retired for arm in eligible])
         self._offer = eligible, described
 
-    def _prepare(self, features: dict[str, Any], eligible: Any = None) -> tuple[bytes, bytes]:
+    def _prepare(self, features: dict[str, Any], eligible: Any = None) -> tuple[bytes, Any]:
         return self._registry.grow_and_prepare(self._model, features, eligible)
 
     def _consider(self) -> tuple[Floats, Floats]:

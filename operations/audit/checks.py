@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from evenhand.agents.worker.partition_processor import round_key
+from evenhand.agents.worker.processing.partition_processor import round_key
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.errors import InvalidInput, StateMismatch
 from evenhand.bandits.policies.spec import parse_spec

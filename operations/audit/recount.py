@@ -10,7 +10,7 @@ import numpy as np
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.inputs.features import CELL, FeatureRules
 from evenhand.bandits.numeric.layout import Floats
-from evenhand.bandits.policies.base import MeanSums, RegressionSums
+from evenhand.bandits.policies.base import MeanSumPaths, RegressionSumPaths
 from evenhand.bandits.policies.spec import PolicySpec
 from evenhand.bandits.state.model_registry import ModelRegistry
 from evenhand.operations.audit.reference_join import JoinedDecision, Rewards, WarmStartRow
@@ -35,9 +35,9 @@ class PolicyRecount:
         self._sums: _ArmMeansRecount | _RidgeRecount | None = None
         # The policy says only where its sums are stored. None of its code adds them up here.
         declared = spec.policy.audited_sums()
-        if isinstance(declared, MeanSums):
+        if isinstance(declared, MeanSumPaths):
             self._sums = _ArmMeansRecount(declared)
-        elif isinstance(declared, RegressionSums) and len(rules) == 1:
+        elif isinstance(declared, RegressionSumPaths) and len(rules) == 1:
             self._sums = _RidgeRecount(declared, catalogue, rules[0])
 
     @property
@@ -60,7 +60,7 @@ class PolicyRecount:
         self._learn(row.logged.features, arms, row.rewards, b"")
 
     def differences(self, stored: StoredState) -> Iterator[Difference]:
-        label, arms = self._spec.label, self._catalogue.arms
+        label, arms = self._spec.label, self._catalogue.arms.ids
         total = {"all": (self.rounds, self.reward)}
         yield from _compare("rounds", label, total, ["all"], stored.tallies(label, "columns")[:1])
         yield from _compare("arms", label, self._arms, arms, stored.tallies(label, "arms"))
@@ -78,7 +78,7 @@ class PolicyRecount:
         if self._sums is None:
             return
         for position, (name, reward) in enumerate(zip(arms, rewards, strict=True)):
-            arm = shown = self._catalogue.index.get(name)
+            arm = shown = self._catalogue.arms.row_of.get(name)
             if position and self._spec.policy.list == "ranked":
                 # A position learns about the arm that it picked, even if that was shown higher up
                 # and had to be replaced, and earns only what it adds to the positions above.
@@ -126,7 +126,7 @@ def describe(logged: Sequence[float], stored: Sequence[float]) -> str:
 class _ArmMeansRecount:
     """Each arm's plays and reward, by position."""
 
-    def __init__(self, declared: MeanSums) -> None:
+    def __init__(self, declared: MeanSumPaths) -> None:
         self._paths = declared.plays, declared.rewards
         self._tallies: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0, 0.0])
 
@@ -149,7 +149,9 @@ class _RidgeRecount:
     That one matrix holds Σxxᵀ and Σrx, and its diagonal bounds the rounding in each.
     """
 
-    def __init__(self, declared: RegressionSums, catalogue: Catalogue, rules: FeatureRules) -> None:
+    def __init__(
+        self, declared: RegressionSumPaths, catalogue: Catalogue, rules: FeatureRules
+    ) -> None:
         self._encode = ModelRegistry(catalogue, rules=rules).encode_known
         self._width, self._declared = catalogue.columns.width(), declared
         self._sums: dict[tuple[int, int], Floats] = {}

@@ -61,7 +61,7 @@ class WarmStartRow(NamedTuple):
 
 
 class ForwardingTracker:
-    """Follows one partition of the contexts or the rewards, in order, to tell whose events are."""
+    """Follows one partition of the contexts or the rewards, to tell which were forwarded."""
 
     def __init__(self, number: int, partitions: int) -> None:
         self.misplaced: dict[int, int] = {}  # the homes of misplaced events, by offset

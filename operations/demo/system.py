@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evenhand.operations.demo.supervisor import ProcessSupervisor
-from evenhand.streams.kafka.broker import READY, free_port
+from evenhand.streams.kafka.embedded_broker import READY, free_port
 from evenhand.streams.settings import Settings
 
 # A demo keeps out of the settings that belong to someone's real traffic, and takes only these.

@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
-from evenhand.bandits.catalogue.catalogue import as_id
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.features import FeatureRules, flatten
+from evenhand.bandits.inputs.ids import as_id
 from evenhand.replay.logs.logged_round import UNIT, LoggedRound, Range, milliseconds, to_unit
 
 _WRAPPERS = ("features", "FromUrl", "j")

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from evenhand.bandits.catalogue.catalogue import as_id
 from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.inputs.ids import as_id
 from evenhand.bandits.inputs.rewards import rewards_by_slot
 from evenhand.replay.logs.logged_round import UNIT, LoggedRound, Range, milliseconds, to_unit
 

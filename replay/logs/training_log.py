@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 import xxhash
 
-from evenhand.bandits.catalogue.catalogue import MAX_SLOTS
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.features import FeatureRules, flatten
+from evenhand.bandits.inputs.rules import MAX_SLOTS
 from evenhand.replay.logs.logged_round import Log, Range, earned
 from evenhand.streams.events import (
     MAX_EVENT_BYTES,

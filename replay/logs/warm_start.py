@@ -7,7 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 
-from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueChange, flatten_arm_features
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import CatalogueChange, flatten_arm_features
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.replay.logs.logged_round import Log
@@ -67,7 +68,9 @@ def send_log(
 
 def _rows_on_offer(log: Log, catalogue: Catalogue) -> tuple[list[int], list[str]]:
     def is_gone(arm: str) -> bool:
-        return arm in catalogue.retired or (catalogue.closed and arm not in catalogue.index)
+        return arm in catalogue.arms.retired or (
+            catalogue.closed and arm not in catalogue.arms.row_of
+        )
 
     rows = [row for row, round_ in enumerate(log.rounds) if not any(map(is_gone, round_.arms))]
     if len(rows) == len(log.rounds):
@@ -87,7 +90,7 @@ def _publish_arms(
     rules: FeatureRules,
 ) -> list[str]:
     """Add the new arms at once, with their features, so that too many are refused up front."""
-    rounds, known = (log.rounds[row] for row in rows), share_reader.catalogue.index
+    rounds, known = (log.rounds[row] for row in rows), share_reader.catalogue.arms.row_of
     new = {arm: r.arm_features.get(arm, {}) for r in rounds for arm in r.arms if arm not in known}
     if not new:
         return []

@@ -8,15 +8,15 @@ import uuid
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from evenhand.bandits.catalogue.catalogue import as_id
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.bandits.inputs.ids import as_id
 from evenhand.bandits.inputs.rewards import scale_reward
 from evenhand.streams.client.cache import DecisionKey
 from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.client.errors import KafkaTimeout, Unavailable
 from evenhand.streams.client.loop_thread import EventLoopThread
-from evenhand.streams.client.service import DecisionService, NoDecision
+from evenhand.streams.client.service import DecisionService, NoDecisionReason
 from evenhand.streams.events import Context, Feedback, decode_context
 from evenhand.streams.kafka.topics import wait_for_topics
 from evenhand.streams.settings import load_settings
@@ -156,12 +156,12 @@ class Client:
         if self._service.pending_cancels >= _MAX_PENDING_CANCELS:
             raise Unavailable(f"Kafka at {self._settings.broker} is not taking events")
         outcome = await self._service.decide(context, event, deadline, cancel_unsent=True)
-        if outcome is NoDecision.TIMED_OUT:
+        if outcome is NoDecisionReason.TIMED_OUT:
             raise Unavailable(
                 f"no worker of {self._settings.name!r} decided within {self._timeout:g} "
                 "seconds, so the event was cancelled; is one running?"
             )
-        if outcome is NoDecision.CANCELLED:
+        if outcome is NoDecisionReason.CANCELLED:
             raise InvalidInput(f"the decision {context.id!r} was cancelled; use a new id", "id")
         return outcome
 

@@ -29,7 +29,7 @@ from evenhand.streams.settings import Settings
 _DISCONNECT_SECONDS = 1.0
 
 
-class NoDecision(Enum):
+class NoDecisionReason(Enum):
     """Why a context got no decision. Either way its id is cancelled."""
 
     TIMED_OUT = auto()
@@ -103,7 +103,7 @@ class DecisionService:
 
     async def decide(
         self, context: Context, event: bytes, deadline: Deadline, *, cancel_unsent: bool = False
-    ) -> Decision | NoDecision:
+    ) -> Decision | NoDecisionReason:
         """Return a context's decision, or raise why a worker rejected it. `event` is its bytes.
 
         A context that never left the queue keeps its id free, unless `cancel_unsent`.
@@ -113,16 +113,16 @@ class DecisionService:
         if not self.is_answered(key):
             record = self._enqueue(self._topics.contexts, context, event, deadline)
             if not await self._wait_for_reply(key, record, deadline, cancel_unsent):
-                return NoDecision.TIMED_OUT
+                return NoDecisionReason.TIMED_OUT
             offset = record.offset
         cached = self.cache.get(key)
         if cached and cached.offset != offset and key not in self._cancels:
             await self.catch_up(deadline)  # whoever asked first may have cancelled it
         if key in self._cancels or self.cache.is_cancelled(key):
-            return NoDecision.CANCELLED
+            return NoDecisionReason.CANCELLED
         if cached is None:  # decided, but too long after it was first asked
             self.cancel(key)
-            return NoDecision.CANCELLED
+            return NoDecisionReason.CANCELLED
         return cached.decision
 
     async def send_feedback(self, feedback: Feedback, deadline: Deadline) -> None:

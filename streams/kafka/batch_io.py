@@ -24,7 +24,7 @@ _BATCH_BYTES = 900_000  # under the broker's default limit of 1 MB
 _NO_HEADERS: Headers = []
 
 
-class Ack(NamedTuple):
+class AppendedBatch(NamedTuple):
     """Records that the broker has appended together."""
 
     offset: int
@@ -67,7 +67,7 @@ class BatchWriter:
         partition: int,
         messages: Iterable[Message],
         headers: Iterable[Headers] = (),
-    ) -> list[Ack]:
+    ) -> list[AppendedBatch]:
         """Append in order, and return once the broker has them all.
 
         Raises one of `TRANSIENT`, or else NotRetriable. Either way, some may have been stored.
@@ -85,13 +85,13 @@ class BatchWriter:
 
     async def _send(
         self, producer: AIOKafkaProducer, batch: Any, topic: str, partition: int
-    ) -> Ack:
+    ) -> AppendedBatch:
         size = batch.record_count()
         batch.close()
         stored = await (await producer.send_batch(batch, topic, partition=partition))
         self.time = max(self.time, stored.timestamp)
         self._clock_offset = stored.timestamp - 1000 * time.monotonic()
-        return Ack(stored.offset, size, stored.timestamp)
+        return AppendedBatch(stored.offset, size, stored.timestamp)
 
     async def _connect(self) -> AIOKafkaProducer:
         async with self._connecting:
@@ -143,7 +143,7 @@ class FencedWriter:
         self.end = end
         self._writer, self._topic, self._partition = writer, topic, partition
 
-    async def append(self, messages: Sequence[Message]) -> list[Ack]:
+    async def append(self, messages: Sequence[Message]) -> list[AppendedBatch]:
         acks = await self._writer.write(self._topic, self._partition, messages)
         for ack in acks:
             if ack.offset != self.end:

@@ -11,7 +11,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
 
 from evenhand.bandits.errors import Failure, InvalidInput
-from evenhand.streams.kafka import refusals
+from evenhand.streams.kafka import refusal_cause
 from evenhand.streams.settings import Settings
 
 _STALL_SECONDS = 30
@@ -107,9 +107,9 @@ def read(reader: KafkaConsumer, spans: Mapping[TopicPartition, range]) -> Iterat
 
 
 def _refusal_cause(settings: Settings) -> str:
-    if refusals.LOGGED.last or "SSL" not in settings.security_protocol:
-        return refusals.LOGGED.last
-    return refusals.handshake_error(_addresses(settings)[0], _ssl_context(settings))
+    if refusal_cause.LOGGED.last or "SSL" not in settings.security_protocol:
+        return refusal_cause.LOGGED.last
+    return refusal_cause.handshake_error(_addresses(settings)[0], _ssl_context(settings))
 
 
 def _addresses(settings: Settings) -> list[tuple[str, int]]:

@@ -1,38 +1,39 @@
 """The catalogue's changes as records of its topic."""
 
 import logging
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
 
-from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput
 
 log = logging.getLogger(__name__)
 
 _RECORD_BYTES = 900_000
+_ARM_LISTS = ("delete", "arms", "offer", "retire")
+_ARM_MAPPINGS = ("arm_features", "attributes", "lifetimes")
 
 
 def encode_change(change: CatalogueChange) -> list[bytes]:
-    """Return one record, or several if one would be too large for the broker."""
+    """Return one record, or several if one would be too large. Each arm is whole in one."""
     record = msgspec.json.encode(change)
     if len(record) <= _RECORD_BYTES:
         return [record]
-    # Arms go before their features, which need them.
-    for field in ("arm_features", "offer", "arms", "columns"):
-        held = getattr(change, field)
-        if len(held) > 1 or (
-            held
-            and field == "arm_features"
-            and change != CatalogueChange(arm_features=held, within=change.within)
-        ):
-            items, kind = list(held.items() if field == "arm_features" else held), type(held)
-            first = replace(change, **{field: kind(items[: len(items) // 2])})
-            rest = replace(
-                CatalogueChange(within=change.within), **{field: kind(items[len(items) // 2 :])}
-            )
-            return encode_change(first) + encode_change(rest)
-    raise InvalidInput(f"these arms take {len(record):,} bytes, too many for one record", "arms")
+    arms = list(dict.fromkeys(chain(*(getattr(change, f) for f in _ARM_LISTS + _ARM_MAPPINGS))))
+    if len(arms) < 2:
+        raise InvalidInput(
+            f"these arms take {len(record):,} bytes, too many for one record", "arms"
+        )
+    middle = len(arms) // 2
+    rest = CatalogueChange(within=change.within, time=change.time)
+    first = _with_arms(change, change, set(arms[:middle]))
+    rest = _with_arms(rest, change, set(arms[middle:]))
+    # Room is made only as it is needed, so the last arms to be added are those that need it.
+    cut = max(0, len(change.evict) - len(rest.arms) - len(rest.offer))
+    first.evict, rest.evict = change.evict[:cut], change.evict[cut:]
+    return encode_change(first) + encode_change(rest)
 
 
 def decode_change(value: bytes | None) -> CatalogueChange:
@@ -42,3 +43,12 @@ def decode_change(value: bytes | None) -> CatalogueChange:
     except (ValueError, RecursionError) as error:
         log.warning("skipping a record of the catalogue that evenhand did not write: %s", error)
         return CatalogueChange()
+
+
+def _with_arms(base: CatalogueChange, whole: CatalogueChange, arms: set[str]) -> CatalogueChange:
+    lists = {field: [arm for arm in getattr(whole, field) if arm in arms] for field in _ARM_LISTS}
+    mappings = {
+        field: {arm: held for arm, held in getattr(whole, field).items() if arm in arms}
+        for field in _ARM_MAPPINGS
+    }
+    return replace(base, **lists, **mappings)

@@ -2,8 +2,10 @@
 
 import time
 from contextlib import closing
+from functools import partial
 
-from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.bandits.catalogue.change import CatalogueChange
+from evenhand.bandits.catalogue.eviction import LastNamed, make_room
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.bandits.state.memory_limit import check_memory
 from evenhand.streams.kafka import connections
@@ -18,14 +20,14 @@ _CONFIRM_SECONDS = 30
 
 def publish_change(settings: Settings, share_reader: ShareReader, change: CatalogueChange) -> int:
     """Write a change, unless the workers lack the memory for it. Return the catalogue's new end."""
-    catalogue = share_reader.catalogue
-    for arm in (*change.arms, *change.offer) if catalogue.closed else ():
-        if arm not in catalogue.index:
-            raise InvalidInput(f"the catalogue is closed, and the workers' `arms` lack {arm!r}")
+    catalogue, shares = share_reader.catalogue, share_reader.shares
+    catalogue.check_open((*change.arms, *change.offer))
     while True:
-        limits = memory_limits(share_reader.shares.latest().values(), len(share_reader.shares))
-        end = _propose(settings, share_reader, check_memory(limits, catalogue, change, {}))
-        if not catalogue.is_grown_by(change):  # or else another change took the room first
+        named = partial(LastNamed, shares.last_named())
+        with_room = make_room(catalogue, change, shares.traffic_clock(), time.time, named)
+        limits, skipped = memory_limits(shares.latest().values(), len(shares)), catalogue.skipped
+        end = _propose(settings, share_reader, check_memory(limits, catalogue, with_room, {}))
+        if catalogue.skipped == skipped:  # or else another change may have taken the room first
             return end
 
 

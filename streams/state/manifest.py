@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from evenhand.bandits.catalogue.eviction import TrafficClock
 from evenhand.bandits.errors import StateMismatch
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.join.reward_join import JoinConfig
@@ -27,6 +28,8 @@ class Progress(msgspec.Struct, kw_only=True):
     catalogue: int = 0
     read_through: int = 0  # every event of this partition up to then is handled or forwarded
     horizon: int = 0  # every decision with a deadline before then has settled
+    catalogue_version: int = 0  # as of which the rows are the arms'
+    clock: TrafficClock = msgspec.field(default_factory=TrafficClock)
 
 
 class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +44,12 @@ class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):
     model_memory: float = 0.0
     partitions: int = 0  # of the name, if known
     owner: str = ""
+    max_shows: int | None = None
+    skip_rewarded: bool = False
+    reward_events: list[tuple[int, dict[str, float]]] = []  # each from a reward's offset on
+
+    def current_reward_events(self) -> dict[str, float]:
+        return self.reward_events[-1][1] if self.reward_events else {}
 
 
 class PartitionStats(msgspec.Struct, frozen=True, kw_only=True):

@@ -62,6 +62,7 @@ def restore_partition(
             partition.load_sums(sums)
         for private in snapshot.segments(PRIVATE, PrivateState):
             partition.load_private(private)
+        partition.clear_reused(snapshot.manifest.progress.catalogue_version)
         # These move on even when no segment is written.
         partition.join.horizon = snapshot.manifest.progress.horizon
         partition.join.outcomes.update(snapshot.manifest.stats.outcomes)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kafka import KafkaConsumer
+from msgspec.structs import replace
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.metrics.measures import PartitionCounts, PolicyMeasures, measure
@@ -15,8 +16,8 @@ from evenhand.streams.settings import Settings
 from evenhand.streams.state.catalogue_records import decode_change
 from evenhand.streams.state.high_water_marks import HighWaterMarks
 from evenhand.streams.state.manifest import Progress
-from evenhand.streams.state.shares import LatestShares
-from evenhand.streams.state.snapshots import MARKS, SUMMARY
+from evenhand.streams.state.shares import LatestShares, restore_catalogue
+from evenhand.streams.state.snapshots import CATALOGUE, MARKS, NAMED, SUMMARY
 
 Summary = dict[str, tuple[PartitionCounts, PartitionCounts]]  # by label: lifetime and recent
 
@@ -27,23 +28,25 @@ class ShareReader:
     """Follows a name's catalogue and shares. Call `update` to take in what is new."""
 
     def __init__(
-        self, settings: Settings, partitions: int, streams: Iterable[str] = (SUMMARY, MARKS)
+        self, settings: Settings, partitions: int, streams: Iterable[str] = (SUMMARY, MARKS, NAMED)
     ):
         self.catalogue = Catalogue(settings.max_columns)
-        self.shares = LatestShares(partitions, streams)
+        self.shares = LatestShares(partitions, (*streams, CATALOGUE))
         self.catalogue_end = 0  # the offset up to which changes are applied
         self._silence = _SILENCE_INTERVALS * max(1.0, settings.snapshot_interval)
         self._reported_at = [0.0] * partitions
         self._topics = Topics.of(settings.name)
-        self._summaries: dict[int, tuple[Any, Summary]] = {}
+        self._summaries: dict[int, tuple[Any, int, Summary]] = {}
         self._reader: KafkaConsumer = connections.consumer(
             settings, max_partition_fetch_bytes=4 << 20
         )
         # Shares first, so that the catalogue has every arm that they count.
-        spans: dict[Any, range] = {}
-        for topic in (self._topics.shares, self._topics.catalogue):
-            spans |= (held := connections.bounds(self._reader, topic))
-            self._take(connections.read(self._reader, held))
+        spans = connections.bounds(self._reader, self._topics.shares)
+        self._take(connections.read(self._reader, spans))
+        self.catalogue_end = restore_catalogue(self.catalogue, self.shares[0])
+        for place, held in connections.bounds(self._reader, self._topics.catalogue).items():
+            spans[place] = range(max(held.start, self.catalogue_end), held.stop)
+            self._take(connections.read(self._reader, {place: spans[place]}))
         self._reader.assign(list(spans))
         self._reader.resume(*spans)
         for place, span in spans.items():
@@ -88,7 +91,7 @@ class ShareReader:
     def policy_measures(self, segments: Sequence[str] = ()) -> dict[str, PolicyMeasures]:
         """Merge the partitions' counts, for each policy that serves or has served."""
         summaries = [self._summary(partition) for partition in self.shares.latest()]
-        arms, columns = self.catalogue.offered(), self.catalogue.columns.names
+        arms, columns = self.catalogue.arms.offered(), self.catalogue.columns.names
         policy_measures = {}
         for label in dict.fromkeys(label for summary in summaries for label in summary):
             lifetime, recent = zip(
@@ -103,11 +106,17 @@ class ShareReader:
         share = self.shares[partition]
         assert share.manifest is not None
         version = (share.manifest.epoch, share.manifest.streams[SUMMARY])
-        held_version, summary = self._summaries.get(partition, (None, {}))
-        if version != held_version and share.is_whole():
+        held, as_of, summary = self._summaries.get(partition, (None, 0, {}))
+        is_known = share.manifest.progress.catalogue_version <= self.catalogue.version
+        if version != held and is_known and share.is_whole():
             [summary] = share.segments(SUMMARY, Summary)
-            self._summaries[partition] = version, summary
-        return summary
+            as_of = share.manifest.progress.catalogue_version
+            self._summaries[partition] = version, as_of, summary
+
+        def by_arm(counts: PartitionCounts) -> PartitionCounts:
+            return replace(counts, arm_plays=self.catalogue.arms.by_arm(counts.arm_plays, as_of))
+
+        return {label: (by_arm(both[0]), by_arm(both[1])) for label, both in summary.items()}
 
     def _take(self, records: Iterable[Any]) -> None:
         for record in records:

@@ -2,8 +2,32 @@
 
 from collections.abc import Iterable
 
+import msgspec
+
+from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueState
+from evenhand.bandits.catalogue.change import CatalogueChange
+from evenhand.bandits.catalogue.eviction import TrafficClock, earliest
+from evenhand.bandits.numeric.layout import Ints
+from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.streams.state.manifest import Manifest
-from evenhand.streams.state.snapshots import SnapshotReader
+from evenhand.streams.state.snapshots import CATALOGUE, NAMED, SnapshotReader
+
+
+class CatalogueCheckpoint(msgspec.Struct):
+    """The catalogue as the changes before `offset` left it. The first partition stores it."""
+
+    offset: int
+    base: CatalogueChange
+    state: CatalogueState
+
+
+def restore_catalogue(catalogue: Catalogue, first_share: SnapshotReader) -> int:
+    """Fill an empty catalogue from the checkpoint, if any. Return the offset to read on from."""
+    checkpoints = first_share.segments(CATALOGUE, CatalogueCheckpoint)
+    for checkpoint in checkpoints if first_share.is_whole() else ():
+        catalogue.restore(checkpoint.base, checkpoint.state)
+        return int(checkpoint.offset)
+    return 0
 
 
 class LatestShares:
@@ -26,3 +50,11 @@ class LatestShares:
         """Return every partition's manifest, or none at all while any is missing."""
         latest = self.latest()
         return list(latest.values()) if len(latest) == len(self) else []
+
+    def traffic_clock(self) -> TrafficClock:
+        return earliest([manifest.progress.clock for manifest in self.latest().values()])
+
+    def last_named(self) -> list[Ints]:
+        """Return each partition's `LastNamed.times`, where it has stored them."""
+        whole = (share for share in self._readers if share.is_whole())
+        return [block.values() for share in whole for block in share.segments(NAMED, StoredArray)]

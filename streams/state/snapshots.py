@@ -20,7 +20,8 @@ from evenhand.streams.state.high_water_marks import HighWaterMarks
 from evenhand.streams.state.manifest import Manifest, damaged, decode_manifest, encode_manifest
 
 SUMMARY, SUMS, MARKS, PRIVATE = "summary", "sums", "marks", "private"
-SHARED = (SUMMARY, SUMS, MARKS)  # the streams that are copied to `.shares`
+CATALOGUE, NAMED = "catalogue", "named"  # a snapshot may lack these two
+SHARED = (SUMMARY, SUMS, MARKS, CATALOGUE, NAMED)  # the streams that are copied to `.shares`
 CLAIM = "claim"
 _MANIFEST = "manifest"
 
@@ -57,7 +58,7 @@ class SnapshotPlan(NamedTuple):
     obsolete: list[bytes]
 
 
-class SnapshotWriter:
+class SnapshotPlanner:
     def __init__(self, epoch: int, leftovers: Iterable[bytes] = ()) -> None:
         """The `leftovers` of earlier epochs become obsolete with the first snapshot."""
         self._epoch = epoch
@@ -139,7 +140,7 @@ class SnapshotReader:
     def segments(self, stream: str, kind: Any, start: int = 0) -> Iterator[Any]:
         """Decode a stream's base and deltas as `kind`, leaving out the chunks before `start`."""
         assert self.manifest is not None
-        first, stop = self.manifest.streams[stream]
+        first, stop = self.manifest.streams.get(stream, (0, 0))
         pieces: list[bytes] = []
         for number in range(max(first, start), stop):
             key = _key(self.manifest.epoch, stream, number)

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from evenhand.streams.kafka.broker import Broker
 from evenhand.streams.kafka.connections import admin_client
+from evenhand.streams.kafka.embedded_broker import EmbeddedBroker
 from tests.streams.kafka.deletion import delete_topics
 from tests.support import eventually, free_port
 from tests.system import System
@@ -65,7 +65,7 @@ def test_a_state_topic_that_was_made_again_is_not_taken_for_a_new_name(system, w
 @pytest.mark.servers
 def test_roles_outlast_a_broker_that_is_away_but_not_one_that_comes_back_empty(tmp_path):
     with (
-        Broker(tmp_path / "kafka", free_port(), durable=False) as kafka,
+        EmbeddedBroker(tmp_path / "kafka", free_port(), durable=False) as kafka,
         System(kafka.address, tmp_path) as system,
     ):
         roles = start_all(system)

@@ -13,7 +13,7 @@ import shutil
 from contextlib import closing
 
 from evenhand import read_log
-from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.streams.events import partition_of
 from evenhand.streams.kafka import connections
 from evenhand.streams.state.catalogue_records import encode_change

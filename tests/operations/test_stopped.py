@@ -11,7 +11,7 @@ from kafka import TopicPartition
 
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.bandits.join.pending_decision import PendingDecision
-from evenhand.bandits.numeric.blocks import ArrayBlock
+from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.bandits.state.partition import Blocks, PrivateState
 from evenhand.operations.audit.checks import audit
 from evenhand.operations.topic_reader import open_topics
@@ -24,8 +24,8 @@ from evenhand.streams.state.snapshots import (
     PRIVATE,
     SUMMARY,
     SUMS,
+    SnapshotPlanner,
     SnapshotSegment,
-    SnapshotWriter,
     claim_key,
 )
 from tests.operations.shop import PLAIN_ROUNDS, USERS, command, open_shop
@@ -51,7 +51,7 @@ def store(shop, state, kind="state"):
     topic = getattr(shop.topics, kind)
     with closing(connections.producer(shop.settings)) as producer:
         claim = producer.send(shop.topics.state, b"{}", claim_key("test"), partition=HOME)
-        writer = SnapshotWriter(claim.get(timeout=30).offset)
+        writer = SnapshotPlanner(claim.get(timeout=30).offset)
         for stream in (SUMMARY, SUMS, MARKS, PRIVATE):
             for place, segment in enumerate(getattr(state, stream)):
                 segments = {
@@ -89,7 +89,7 @@ def nudge(label, path, column=0, amount=1.0):
             if (block := arrays.get(label, {}).get(path)) and block.shape[0]:
                 values = block.values().copy()
                 values[0].flat[column] += amount
-                arrays[label][path] = ArrayBlock(
+                arrays[label][path] = StoredArray(
                     block.dtype, block.shape, values.tobytes(), block.rows
                 )
 

@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenhand.bandits.numeric.jit import compiled
 from evenhand.bandits.numeric.layout import ARMS, USERS, Floats, Ints, local
@@ -67,6 +68,10 @@ class PortfolioCriteria(NamedTuple):
         unevenness = max((arms * concentration - 1) / (arms - 1), 1 / total)
         gap = concentration - self.plays[arm] / total
         return float(arms / (arms - 1) * gap / math.sqrt(unevenness))
+
+    def clear_arms(self, is_gone: NDArray[np.bool_]) -> None:
+        gone = self.plays[is_gone]
+        self.play_sums[:] -= gone.sum(), gone @ gone
 
 
 def criteria(accuracy: float, individual: float, diversity: float) -> PortfolioCriteria:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.numeric.jit import compiled
 from evenhand.bandits.numeric.layout import ARMS, Axis, Floats, Ints, derived, summed
-from evenhand.bandits.policies.base import ArmEstimate, MeanSums, Request
+from evenhand.bandits.policies.base import ArmEstimate, MeanSumPaths, Request
 
 # Of an `ArmMeans` in the field `means`.
-MEAN_SUMS = MeanSums("means.plays.own", "means.rewards.own")
+MEAN_SUMS = MeanSumPaths("means.plays.own", "means.rewards.own")
 
 
 @compiled

@@ -35,7 +35,13 @@ from evenhand.bandits.numeric.layout import (
     scratch,
     summed,
 )
-from evenhand.bandits.policies.base import ArmEstimate, Policy, Positive, RegressionSums, Request
+from evenhand.bandits.policies.base import (
+    ArmEstimate,
+    Policy,
+    Positive,
+    RegressionSumPaths,
+    Request,
+)
 
 ROUNDOFF = 2.0**-53  # ε
 MAX_DRIFT = 0.01
@@ -66,8 +72,8 @@ class LinearPolicy(Policy, frozen=True, kw_only=True):
     def structure(self) -> dict[str, Any]:
         return {"intercept": self.intercept}
 
-    def audited_sums(self) -> RegressionSums | None:
-        return RegressionSums("ridge.gram", "ridge.moment", self.intercept)
+    def audited_sums(self) -> RegressionSumPaths | None:
+        return RegressionSumPaths("ridge.gram", "ridge.moment", self.intercept)
 
 
 @compiled

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from evenhand import Client
-from evenhand.streams.kafka.broker import Broker
+from evenhand.streams.kafka.embedded_broker import EmbeddedBroker
 from tests.agents.gateway.callers import decide, outcomes, reward
 from tests.support import eventually, free_port
 from tests.system import System
@@ -50,7 +50,7 @@ class Traffic:
 @pytest.mark.servers
 def test_every_request_ends_and_only_what_was_shown_is_learned(tmp_path):
     with (
-        Broker(tmp_path / "kafka", free_port(), durable=False) as kafka,
+        EmbeddedBroker(tmp_path / "kafka", free_port(), durable=False) as kafka,
         System(kafka.address, tmp_path) as system,
         ThreadPoolExecutor(CALLERS) as pool,
     ):

@@ -85,7 +85,7 @@ class MemoryLog:
             self.append(topic, partition, *message, own)
         if share is not None:
             raise Crash
-        return [batch_io.Ack(offset, len(messages), self.time)]
+        return [batch_io.AppendedBatch(offset, len(messages), self.time)]
 
     async def read_to_end(self, settings, topic, partition, start=0):
         for record in list(self.records[topic, partition]):
@@ -101,20 +101,31 @@ class MemoryLog:
 
 class MemoryConsumer:
     def __init__(self, log):
-        self._log, self.end_offsets = log, log.end_offsets
+        self._log, self._paused = log, set()
+        self.beginning_offsets, self.end_offsets = log.beginning_offsets, log.end_offsets
 
     def assign(self, places):
         self._positions = dict.fromkeys(places, 0)
+
+    def pause(self, place):
+        self._paused.add(place)
+
+    def resume(self, place):
+        self._paused.discard(place)
+
+    def seek(self, place, offset):
+        self._positions[place] = offset
 
     async def position(self, place):
         return self._positions[place]
 
     async def getmany(self, timeout_ms):
-        log, starts = self._log, self._positions
+        log = self._log
+        starts = {p: start for p, start in self._positions.items() if p not in self._paused}
         while (ends := await log.end_offsets(starts)) == starts:
             log.appended.clear()
             await log.appended.wait()
-        self._positions = ends
+        self._positions |= ends
         return {p: [r for r in log.records[p] if r.offset >= start] for p, start in starts.items()}
 
 

@@ -70,7 +70,7 @@ def test_bad_events_are_set_aside_and_the_good_ones_around_them_are_served(serve
 
     assert totals(served) == (count, count / 2, 1)
     catalogue = served.drained().catalogue
-    assert (catalogue.arms, catalogue.columns.names[1:]) == (["a", "b", "c"], ["ok"])
+    assert (catalogue.arms.ids, catalogue.columns.names[1:]) == (["a", "b", "c"], ["ok"])
     fields = {
         (r["event"].encode() if "event" in r else base64.b64decode(r["event_base64"])): r["field"]
         for r in served.events("rejected")

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput, StateMismatch
 from evenhand.streams.headers import EventOrigin
 from evenhand.streams.settings import Settings
@@ -158,7 +158,7 @@ def test_what_format_1_workers_added_beyond_their_limit_is_set_aside(monkeypatch
     log = MemoryLog(monkeypatch, partitions=2)
     for worker in asyncio.run(scenario()):
         catalogue = worker.replica.registry.catalogue
-        assert (len(catalogue.arms), catalogue.columns.names) == (203, ["", "kept", "new"])
+        assert (len(catalogue.arms.ids), catalogue.columns.names) == (203, ["", "kept", "new"])
     assert [decision["id"] for decision in log.events("decisions")] == ["before", "after"]
     assert "setting aside the arms and columns" in caplog.text
 
@@ -178,7 +178,7 @@ def test_a_catalogue_that_callers_have_filled_does_not_stop_a_start(monkeypatch,
 
     log = MemoryLog(monkeypatch)
     catalogue = asyncio.run(scenario())
-    assert (len(catalogue.arms), catalogue.listed) == (10_000, ["a"])
+    assert (len(catalogue.arms.ids), catalogue.listed) == (10_000, ["a"])
     assert "leaving out 1 of `arms`, such as 'b'" in caplog.text
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueChange
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.metrics.measures import PERCENTILES, UnservedRule, measure
 from evenhand.bandits.policies.spec import parse_spec
@@ -42,7 +43,7 @@ def test_merged_partitions_give_the_figures_of_the_whole():
             policy_partition.counts(UnservedRule(), others=(len(elsewhere), elsewhere.sum()))
         )
     catalogue = registry.catalogue
-    found = measure(counts, catalogue.offered(), catalogue.columns.names, ["city"])
+    found = measure(counts, catalogue.arms.offered(), catalogue.columns.names, ["city"])
 
     visits, plays = np.bincount(users), np.bincount(arms)
     accuracies = np.bincount(users, rewards) / visits
@@ -66,7 +67,9 @@ def test_a_collapse_shows_in_the_recent_figures_and_hardly_in_the_lifetime_ones(
     for round_ in range(40):
         settle(registry, policy_partition, round_ % 10, "a", 0.0, period=9 + round_ // 20)
     lifetime, recent, later = (
-        measure([policy_partition.counts(UnservedRule(), *period)], registry.catalogue.offered())
+        measure(
+            [policy_partition.counts(UnservedRule(), *period)], registry.catalogue.arms.offered()
+        )
         for period in ((), (10,), (12,))
     )
     assert lifetime.accuracy > 0.95 and lifetime.diversity > 0.9

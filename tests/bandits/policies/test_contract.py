@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from evenhand import InvalidInput, Recommender
-from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueChange
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import JoinConfig, RewardJoin
-from evenhand.bandits.policies.base import NO_USER, ON_CONTEXT, MeanSums
+from evenhand.bandits.policies.base import NO_USER, ON_CONTEXT, MeanSumPaths
 from evenhand.bandits.policies.spec import parse_spec
 from evenhand.bandits.state.model_registry import ModelRegistry
 from evenhand.bandits.state.partition import Partition
@@ -264,7 +265,7 @@ def test_the_sums_declared_to_the_audit_count_every_round_once(policy):
     first, second = (recommender._model.sums[0][f"0.{path}"] for path in declared[:2])
     for arm in range(4):
         own = xs[arms == arm]
-        if isinstance(declared, MeanSums):
+        if isinstance(declared, MeanSumPaths):
             assert (first[arm], second[arm]) == pytest.approx((len(own), own[:, 1].sum()))
         else:
             assert first[arm, :31, :31] == pytest.approx(own.T @ own)

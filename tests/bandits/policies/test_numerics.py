@@ -7,7 +7,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from evenhand import Recommender
-from evenhand.bandits.numeric.blocks import ArrayBlock
+from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.bandits.policies import POLICIES
 from evenhand.bandits.policies.components.ridge import LEAST_EIGENVALUE, MAX_DRIFT
 from evenhand.bandits.state.saved import write_saved
@@ -130,7 +130,7 @@ def test_a_file_that_does_not_record_drift_is_rebuilt_as_it_opens(tmp_path):
     recommender.reward(recommender.decide().id, 1)
     saved = recommender._saved()
     del saved.derived["linucb"]["0.ridge.drift"]
-    saved.derived["linucb"]["0.ridge.theta"] = ArrayBlock.of(np.full((1, 8), np.nan))
+    saved.derived["linucb"]["0.ridge.theta"] = StoredArray.of(np.full((1, 8), np.nan))
     write_saved(tmp_path / "older", saved)
     assert Recommender.load(tmp_path / "older").scores() == pytest.approx(recommender.scores())
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from evenhand import InvalidInput, Recommender, read_log
-from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.join.reward_join import JoinConfig, RewardJoin
 from evenhand.bandits.policies.base import NO_USER
@@ -47,7 +47,7 @@ def live_scores(system, label):
             for sums in share.segments(SUMS, Blocks):
                 partition.load_sums({label: sums[label]} if label in sums else {})
     model.refresh()
-    arms = np.array([registry.catalogue.index[arm] for arm in ARMS])
+    arms = np.array([registry.catalogue.arms.row_of[arm] for arm in ARMS])
     consider = partition.policies[label].consider
     return np.array([consider(registry.encode_known(x), NO_USER, arms)[0] for x in CONTEXTS])
 
@@ -104,7 +104,7 @@ def test_rounds_on_retired_arms_are_skipped_and_rejections_reported(serving):
     with serving.share_reader() as share_reader:
         wait_for_roles(settings, share_reader, [], roles=["worker"])
         publish_change(settings, share_reader, CatalogueChange(arms=["gone"], retire=["gone"]))
-        eventually(lambda: share_reader.update(0.1) or share_reader.catalogue.retired)
+        eventually(lambda: share_reader.update(0.1) or share_reader.catalogue.arms.retired)
         outcome = send_log(settings, share_reader, as_log(rounds), ["spare"])
     assert outcome.learned == {"spare": 18} and "such as 'gone'" in outcome.notes[0]
     [rejection] = outcome.rejected

@@ -43,7 +43,7 @@ def failures(monkeypatch):
         async def write(self, *_):
             if errors:
                 raise errors.pop(0)
-            return [batch_io.Ack(offset=7, size=1, time=0)]
+            return [batch_io.AppendedBatch(offset=7, size=1, time=0)]
 
     monkeypatch.setattr(batch_io, "BatchWriter", BatchWriter)
     return errors

@@ -12,8 +12,8 @@ from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, R
 
 from evenhand import Client
 from evenhand.bandits.errors import Failure
-from evenhand.streams.kafka.broker import Broker
 from evenhand.streams.kafka.connections import admin_client
+from evenhand.streams.kafka.embedded_broker import EmbeddedBroker
 from evenhand.streams.kafka.topics import ensure_topics
 from tests.support import free_port
 from tests.system import System
@@ -63,7 +63,10 @@ def secured(tmp_path_factory):
         "sasl_password": PASSWORD,
         "ssl_cafile": str(folder / "ca.pem"),
     }
-    with Broker(folder, free_port(), durable=False, extra=extra), System(address, folder) as system:
+    with (
+        EmbeddedBroker(folder, free_port(), durable=False, extra=extra),
+        System(address, folder) as system,
+    ):
         system.set(**security, policy="random", arms="a")
         system.settings = msgspec.structs.replace(system.settings, **security)
         yield system

@@ -1,4 +1,5 @@
-from evenhand.bandits.catalogue.catalogue import Catalogue, offering
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import offering
 from evenhand.streams.state.catalogue_records import decode_change, encode_change
 
 

@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaError
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from evenhand.bandits.errors import Failure
-from evenhand.streams.kafka.broker import check_port
+from evenhand.streams.kafka.embedded_broker import check_port
 from evenhand.streams.kafka.topic_watcher import watching_topics
 from evenhand.streams.settings import Settings
 

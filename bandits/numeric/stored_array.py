@@ -11,14 +11,14 @@ from evenhand.bandits.numeric.layout import Ints
 _ROW = np.dtype("<u4")
 
 
-class ArrayBlock(msgspec.Struct, array_like=True):
+class StoredArray(msgspec.Struct, array_like=True):
     dtype: str
     shape: tuple[int, ...]
     data: bytes
     rows: bytes | None = None  # which rows `data` holds; None is all, from the first
 
     @classmethod
-    def of(cls, array: NDArray[Any], rows: Ints | None = None) -> "ArrayBlock":
+    def of(cls, array: NDArray[Any], rows: Ints | None = None) -> "StoredArray":
         """Copy an array, or some of its rows."""
         held = array if rows is None else array[rows]
         numbers = None if rows is None else rows.astype(_ROW).tobytes()

@@ -93,7 +93,7 @@ def fetch_jars() -> Path:
     return folder
 
 
-class Broker:
+class EmbeddedBroker:
     """One KRaft node that keeps its data in `folder`. It can be stopped and started again."""
 
     def __init__(

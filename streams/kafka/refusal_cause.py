@@ -5,7 +5,7 @@ import socket
 import ssl
 
 
-class RefusalFilter(logging.Filter):
+class RefusalCauseRecorder(logging.Filter):
     """Keeps the last cause that kafka-python logged, and drops the record.
 
     Only the `evenhand` command installs it. In someone else's program, logging is theirs.
@@ -20,7 +20,7 @@ class RefusalFilter(logging.Filter):
         return False
 
 
-LOGGED = RefusalFilter()
+LOGGED = RefusalCauseRecorder()
 
 
 def handshake_error(address: tuple[str, int], context: ssl.SSLContext) -> str:

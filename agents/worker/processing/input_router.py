@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from evenhand.agents.worker.side_outputs import SideOutputs
-from evenhand.bandits.catalogue.catalogue import CatalogueChange
+from evenhand.agents.worker.processing.side_outputs import SideOutputs
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.state.model_registry import CatalogueChangeNeeded
 from evenhand.bandits.state.partition import Partition
-from evenhand.streams.events import Context, Feedback, Record, key_of, partition_of
+from evenhand.streams.events import ARM_EVENTS, Context, Feedback, Record, key_of, partition_of
 from evenhand.streams.headers import ORIGIN, EventOrigin
 from evenhand.streams.state.high_water_marks import HighWaterMarks
 
@@ -19,12 +19,12 @@ class BatchFull(Exception):
     """Raised by a handler to leave this record, and those after it, for the next batch."""
 
 
-class ReadResult(NamedTuple):
+class ReadPosition(NamedTuple):
     end: int  # the next offset to read
     needs: CatalogueChange | None = None  # of the catalogue, before that record can be read
 
 
-class InputReader:
+class InputRouter:
     def __init__(self, partition: Partition, marks: HighWaterMarks, outputs: SideOutputs) -> None:
         self._partition, self._marks, self._outputs = partition, marks, outputs
 
@@ -34,7 +34,7 @@ class InputReader:
         records: Sequence[Record],
         decode: Callable[[bytes], _Event],
         handle: Callable[[_Event, Record, int], None],
-    ) -> ReadResult:
+    ) -> ReadPosition:
         """Hand each sound event of ours to `handle`, with the time that it first reached Kafka."""
         users = self._partition.users
         for record in records:
@@ -48,17 +48,19 @@ class InputReader:
             except InvalidInput as error:
                 self._outputs.reject(error, topic, record.offset, value)
             except CatalogueChangeNeeded as needed:
-                return ReadResult(record.offset, needed.change)
+                return ReadPosition(record.offset, needed.change)
             except BatchFull:
-                return ReadResult(record.offset)
+                return ReadPosition(record.offset)
             if origin:
                 self._marks.add_event(topic, origin)
-        return ReadResult(records[-1].offset + 1)
+        return ReadPosition(records[-1].offset + 1)
 
     def _is_home(
         self, topic: str, event: _Event, record: Record, origin: EventOrigin | None
     ) -> bool:
         """Say whether an event is in its user's partition, and forward it if not."""
+        if isinstance(event, Feedback) and event.type in ARM_EVENTS:  # any worker can take these
+            return True
         home = partition_of(key_of(event), self._partition.registry.partitions)
         if home != self._partition.number:
             if origin:

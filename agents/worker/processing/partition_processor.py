@@ -15,21 +15,27 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import xxhash
 
-from evenhand.agents.worker.decision_records import decision_record
-from evenhand.agents.worker.input_reader import BatchFull, InputReader
-from evenhand.agents.worker.side_outputs import SideOutputs
-from evenhand.agents.worker.traffic_split import pick_policy
-from evenhand.bandits.catalogue.catalogue import CatalogueChange, as_id
+from evenhand.agents.worker.processing.context_rules import rules_for
+from evenhand.agents.worker.processing.decision_records import decision_record
+from evenhand.agents.worker.processing.input_router import BatchFull, InputRouter
+from evenhand.agents.worker.processing.side_outputs import SideOutputs
+from evenhand.agents.worker.processing.traffic_split import pick_policy
+from evenhand.bandits.catalogue.candidates import pack_rows
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput, unknown
+from evenhand.bandits.inputs.ids import as_id
 from evenhand.bandits.inputs.rewards import scale_reward
+from evenhand.bandits.inputs.rules import Rules
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import FeedbackSignal
 from evenhand.bandits.state.model_registry import CatalogueChangeNeeded
 from evenhand.bandits.state.partition import Partition
+from evenhand.bandits.state.policy_partition import Propensities
+from evenhand.streams.arm_events import change_of
 from evenhand.streams.events import (
     Context,
     DecisionEvent,
@@ -38,9 +44,11 @@ from evenhand.streams.events import (
     decode_context,
     decode_feedback,
     key_of,
+    reward_of,
 )
 from evenhand.streams.headers import SHED, timeout_of
-from evenhand.streams.kafka.batch_io import Ack, Message
+from evenhand.streams.kafka.batch_io import AppendedBatch, Message
+from evenhand.streams.state.catalogue_records import encode_change
 from evenhand.streams.state.high_water_marks import LAST_ROW, HighWaterMarks
 from evenhand.streams.state.manifest import Manifest
 
@@ -52,7 +60,7 @@ def round_key(user: Any, id: Any) -> bytes:
     return _digest(f"{len(user or '')}:{user or ''}{id}".encode())
 
 
-class LoggedDecision(NamedTuple):
+class FormerOwnerDecision(NamedTuple):
     """A decision that is in the log already, from a former owner."""
 
     offset: int
@@ -64,7 +72,8 @@ class _AdmittedContext(NamedTuple):
     context: Context
     record: Record
     round: PendingDecision
-    eligible: bytes  # packed
+    eligible: bytes | None  # packed
+    rules: Rules | None
 
 
 @dataclass
@@ -82,7 +91,7 @@ class PartitionProcessor:
         partition: Partition,
         manifest: Manifest,
         marks: HighWaterMarks,
-        logged: Sequence[LoggedDecision],
+        logged: Sequence[FormerOwnerDecision],
         outputs: SideOutputs,
     ) -> None:
         """Go on from `manifest`, which holds today's config."""
@@ -95,10 +104,13 @@ class PartitionProcessor:
         self.has_forgotten = False  # since the last snapshot
         self.has_zero_rewards = manifest.stats.zero_rewards
         self._join, self._registry = partition.join, partition.registry
-        self._reader = InputReader(partition, marks, outputs)
+        self._reader = InputRouter(partition, marks, outputs)
         serving, models = self.config.serving, self._registry.models
         self._weights = {label: models[label].spec.policy.weight for label in serving}
         self._only_policy = serving[0] if len(serving) == 1 else None
+        self._with_memo = {label for label in serving if models[label].spec.policy.memo_words()}
+        self._reward_events = self.config.current_reward_events()
+        self._rewards_learned = self.progress.rewards  # the offset up to which they are
         self._pending: dict[bytes, _AdmittedContext] = {}
         self._settled: list[PendingDecision] = []  # and not yet learned
         self._to_forget: dict[str, int] = {}  # users, and as of when
@@ -121,7 +133,7 @@ class PartitionProcessor:
         )
         return self._choose(), needs
 
-    def commit(self, acks: Sequence[Ack]) -> None:
+    def commit(self, acks: Sequence[AppendedBatch]) -> None:
         """Open the decisions that `decide` returned, now that they are in the log."""
         keys, rounds = list(self._pending), [each.round for each in self._pending.values()]
         self._pending, start = {}, 0
@@ -130,7 +142,7 @@ class PartitionProcessor:
             self._open(keys[batch], rounds[batch], ack.time)
             self._metrics.latencies += [ack.time - round_.time for round_ in rounds[batch]]
 
-    def on_feedback(self, records: Sequence[Record]) -> CatalogueChange | None:
+    def read_feedback(self, records: Sequence[Record]) -> CatalogueChange | None:
         """Read the rewards topic, and return any change that the next record needs."""
         read = self._reader.read("rewards", records, decode_feedback, self._on_feedback)
         self.progress.rewards = read.end
@@ -141,14 +153,19 @@ class PartitionProcessor:
         """Expire what fell due before `horizon`, and learn from all that has settled."""
         settled, self._settled = self._settled + self._join.expire(horizon), []
         self.partition.learn(settled, self.period)
+        self._rewards_learned = self.progress.rewards
 
     def take_metrics(self) -> ProcessorMetrics:
         metrics, self._metrics = self._metrics, ProcessorMetrics()
         return metrics
 
     def _open(self, keys: list[bytes], rounds: Sequence[PendingDecision], time: int) -> None:
+        has_early = bool(self._join.early)
         settled, invalid_rewards = self._join.open(keys, rounds, time)
         self._settled += settled
+        for key, round_ in zip(keys, rounds, strict=True) if has_early else ():
+            if round_.rewards and self._join.rounds[key] is round_:
+                self.partition.note_rewards(round_)
         for signal, error in invalid_rewards:
             self.outputs.reject(error, "rewards", *signal.origin)
 
@@ -172,22 +189,21 @@ class PartitionProcessor:
         label = context.policy or self._only_policy or pick_policy(key_of(context), self._weights)
         if label not in self._weights:
             raise unknown("policy", label, self._weights, "policy")
-        if logged:  # later contexts have decisions, so one for this could never be effective
-            self._refuse_again(label, context)
         model, features = self._registry.models[label], context.features or {}
-        x, eligible = self._registry.prepare(model, features, context.eligible, context.slots)
+        rules, given_time = rules_for(context, time, self.config, self._registry.catalogue)
+        request = model, features, context.eligible, context.slots, rules, time
+        if logged:  # later contexts have decisions, so one for this could never be effective
+            with suppress(CatalogueChangeNeeded):  # give the former owner's reason, if it holds
+                self._registry.prepare(*request)
+            raise InvalidInput("a former owner of the partition has refused this context")
+        x, eligible = self._registry.prepare(*request)
+        if given_time is not None or (rules and rules.time is not None):
+            self.progress.clock.observe(given_time, time / 1000)
         row = self.partition.row_of(self._unless_forgotten(context.user, time))
         round_ = PendingDecision(model.spec.label, row, x, time, not context.deferred)
-        self._pending[key] = _AdmittedContext(context, record, round_, eligible)
+        self._pending[key] = _AdmittedContext(context, record, round_, eligible, rules)
 
-    def _refuse_again(self, label: str, context: Context) -> NoReturn:
-        """Give the reason that a former owner had, if it still holds, and grow nothing."""
-        model = self._registry.models[label]
-        with suppress(CatalogueChangeNeeded):
-            self._registry.prepare(model, context.features or {}, context.eligible, context.slots)
-        raise InvalidInput("a former owner of the partition has refused this context")
-
-    def _adopt(self, key: bytes, logged: LoggedDecision) -> None:
+    def _adopt(self, key: bytes, logged: FormerOwnerDecision) -> None:
         """Take a logged decision as made, even if today's settings would refuse its context."""
         decision = logged.decision
         try:
@@ -201,6 +217,8 @@ class PartitionProcessor:
         round_ = PendingDecision(
             decision.policy, user, x, decision.time, active, decision.arms, picks
         )
+        round_.catalogue = decision.catalogue
+        self.partition.count_shows(round_, 1)
         self._open([key], [round_], logged.time)
 
     def _unless_forgotten(self, user: Any, time: int) -> str | None:
@@ -210,59 +228,90 @@ class PartitionProcessor:
         return None if is_gone else user
 
     def _choose(self) -> list[Message]:
+        """Choose for the contexts without rules in batches, and then for the others in order."""
         by_policy: dict[str, list[_AdmittedContext]] = defaultdict(list)
         for admitted in self._pending.values():
-            by_policy[admitted.round.policy].append(admitted)
-        propensities = {}
+            if admitted.rules is None:
+                by_policy[admitted.round.policy].append(admitted)
+        chosen = {}
         for label, batch in by_policy.items():
-            contexts, _, rounds, eligible = zip(*batch, strict=True)
+            contexts, _, rounds, eligible, _ = zip(*batch, strict=True)
             slots = [context.slots for context in contexts]
-            propensities[label] = iter(self.partition.choose(rounds, slots, eligible))
+            chosen[label] = iter(self.partition.choose(rounds, slots, eligible))
             self._metrics.decided[label] += len(batch)
-        models = self._registry.models
-        with_memo = {label for label in by_policy if models[label].spec.policy.memo_words()}
         messages: list[Message] = []
-        for context, record, round_, _ in self._pending.values():
-            label, id, user = round_.policy, context.id, context.user
-            assert isinstance(id, str) and not isinstance(user, int)
-            decision = DecisionEvent(
-                id,
-                user,
-                label,
-                round_.arms,
-                next(propensities[label]),
-                round_.time,
-                context.features or {},
-                record.offset,
-                context.eligible,
-                context.deferred,
-                context.meta,
-                round_.picks if context.slots > 1 or label in with_memo else b"",
-            )
+        for context, record, round_, arms, rules in self._pending.values():
+            if rules is None:
+                decision = self._decision(context, record, round_, next(chosen[round_.policy]))
+            else:
+                choice = self.partition.choose_by_rules(round_, context.slots, arms, rules)
+                decision = self._decision(context, record, round_, choice[0])
+                decision.rules, decision.blocked = rules, pack_rows(choice[1])
+                decision.rewards_read = self._rewards_learned if rules.skip_rewarded else 0
+                self._metrics.decided[round_.policy] += 1
             messages.append(decision_record(decision, record))
         return messages
 
+    def _decision(
+        self, context: Context, record: Record, round_: PendingDecision, propensities: Propensities
+    ) -> DecisionEvent:
+        id, user = context.id, context.user
+        assert isinstance(id, str) and not isinstance(user, int)
+        return DecisionEvent(
+            id,
+            user,
+            round_.policy,
+            round_.arms,
+            propensities,
+            round_.time,
+            context.features or {},
+            record.offset,
+            context.eligible,
+            context.deferred,
+            context.meta,
+            round_.picks if len(round_.arms) > 1 or round_.policy in self._with_memo else b"",
+            round_.catalogue,
+        )
+
     def _on_feedback(self, feedback: Feedback, record: Record, time: int) -> None:
         kind = feedback.type
-        if kind == "forget":
+        if kind == "reward":
+            self._on_reward(feedback, record, time)
+        elif kind in ("activate", "cancel"):
+            key = round_key(feedback.user, feedback.id)
+            if ended := self._join.signal(key, FeedbackSignal(kind, time)):
+                self._settled.append(ended)
+        elif kind == "forget":
             self._forget(str(feedback.user), time)
-            return
-        key = round_key(feedback.user, feedback.id)
-        if kind in ("activate", "cancel"):
-            signal = FeedbackSignal(kind, time)
+        elif kind == "logged":
+            self._on_logged(feedback, time)
         else:
-            earned = feedback.reward if feedback.rewards is None else feedback.rewards
-            reward = scale_reward(earned, *self.config.reward_range)
-            if kind == "logged":
-                self._on_logged(feedback, reward, time)
-                return
-            if not (any(reward.values()) if isinstance(reward, dict) else reward):
-                self.has_zero_rewards = True
-            if isinstance(round_ := self._join.rounds.get(key), PendingDecision):
-                self._metrics.reward_delays.append(time - round_.deadline + self._join.config.wait)
-            signal = FeedbackSignal("reward", time, reward, (record.offset, record.value))
-        if settled := self._join.signal(key, signal):
-            self._settled.append(settled)
+            self._on_arm_event(feedback, record)
+
+    def _on_reward(self, feedback: Feedback, record: Record, time: int) -> None:
+        earned, event = reward_of(feedback, self._reward_events)
+        reward = scale_reward(earned, *self.config.reward_range)
+        if not (any(reward.values()) if isinstance(reward, dict) else reward):
+            self.has_zero_rewards = True
+        round_ = self._join.rounds.get(key := round_key(feedback.user, feedback.id))
+        if isinstance(round_, PendingDecision):
+            self._metrics.reward_delays.append(time - round_.deadline + self._join.config.wait)
+        signal = FeedbackSignal("reward", time, reward, (record.offset, record.value), event)
+        if ended := self._join.signal(key, signal):
+            self._settled.append(ended)
+        elif isinstance(round_, PendingDecision):
+            self.partition.note_rewards(round_)
+
+    def _on_arm_event(self, event: Feedback, record: Record) -> None:
+        """The catalogue notes each event that it has applied, so a restore repeats none."""
+        catalogue, source = self._registry.catalogue, (self.partition.number, record.offset)
+        if catalogue.has_applied(*source):
+            return
+        change = self._registry.check(change_of(event, catalogue))
+        change.source = source
+        if len(encode_change(change)) > 1:
+            raise InvalidInput("these arms are too large for one event; send fewer at once", "size")
+        raise CatalogueChangeNeeded(change)
 
     def _forget(self, user: str, time: int) -> None:
         digest = round_key(user, "").hex()
@@ -280,8 +329,10 @@ class PartitionProcessor:
             if event and decode_feedback(event).user in users:
                 signal.origin = offset, None
 
-    def _on_logged(self, feedback: Feedback, reward: Any, time: int) -> None:
+    def _on_logged(self, feedback: Feedback, time: int) -> None:
         logged = feedback.logged
+        earned = feedback.reward if feedback.rewards is None else feedback.rewards
+        reward = scale_reward(earned, *self.config.reward_range)
         assert logged is not None
         if logged.row > LAST_ROW:
             raise InvalidInput(f"logged.row must be at most {LAST_ROW}", "logged")

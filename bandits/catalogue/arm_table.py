@@ -1,0 +1,245 @@
+"""The arms that the catalogue holds, each in a row that the models' arrays share.
+
+- A removed arm's row is given to a later arm. `since` holds the version of the catalogue at which
+  each row last changed hands, so whatever was decided, learned or stored for a row at an earlier
+  version is known to be another arm's.
+- A removed arm's id leaves a tombstone, which keeps a stale `eligible` list from adding it again.
+"""
+
+import heapq
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from evenhand.bandits.catalogue.change import DEFAULT_MAX_ARMS, CatalogueChange
+from evenhand.bandits.inputs.attributes import Attributes
+from evenhand.bandits.numeric.layout import Ints
+from evenhand.bandits.numeric.stored_array import StoredArray
+
+FREE = ""  # in place of the id, in a row that no arm has
+TOMBSTONE_DAYS = 14
+
+_ROW = np.dtype([("since", "<i8"), ("published", "<f8"), ("expires", "<f8"), ("offered", "?")])
+
+
+class ArmPlan(NamedTuple):
+    """What a change would do to the rows."""
+
+    removed: list[str]
+    added: list[str]
+    rows: int  # how many there would be
+    lacking: int  # how many more arms would have to go, for all the new ones to fit
+
+
+class ArmTableState(msgspec.Struct):
+    """All that a table holds beyond its ids and their flat features."""
+
+    max_arms: int
+    rows: dict[str, StoredArray]
+    retired: list[str]
+    implicit: list[str]
+    attributes: dict[str, Attributes]
+    tombstones: dict[str, float]
+    last_reuse: int
+
+
+class ArmTable:
+    def __init__(self) -> None:
+        self.max_arms = DEFAULT_MAX_ARMS
+        self.ids: list[str] = []  # by row
+        self.row_of: dict[str, int] = {}
+        self.retired: dict[str, None] = {}  # the longest retired first
+        self.implicit: dict[str, None] = {}  # those that only an `eligible` list ever named
+        self.features: dict[str, dict[str, float]] = {}  # flat
+        self.attributes: dict[str, Attributes] = {}
+        self.tombstones: dict[str, float] = {}  # until when
+        self.last_reuse = 0  # the highest of `since`, which is 0 until an arm is removed
+        self.has_lifetimes = False
+        self._rows = np.zeros(0, _ROW)
+        self._free: list[int] = []  # a heap
+
+    def is_timed(self) -> bool:
+        """Say whether the time of a request bears on which arms it may have."""
+        return self.has_lifetimes or bool(self.tombstones)
+
+    def offered(self) -> dict[str, bool]:
+        """Return every arm, in the order of the rows, and whether it is not retired."""
+        return {arm: arm not in self.retired for arm in self.ids if arm != FREE}
+
+    def by_arm(self, counts: list[int], version: int | None = None) -> list[int]:
+        """Put counts by row in the order of `offered`. They are as of this version, if given."""
+        stale = set() if version is None else set(self.reused_since(version).tolist())
+        held = zip(range(len(counts)), self.ids, counts, strict=False)
+        return [0 if row in stale else count for row, arm, count in held if arm != FREE]
+
+    def offered_rows(self, time: float | None = None) -> Ints:
+        """Return the rows of the arms that are not retired, and with a `time`, live then."""
+        return np.flatnonzero(self.is_offered(slice(None), time))
+
+    def is_offered(self, rows: Ints | slice, time: float | None) -> NDArray[np.bool_]:
+        held = self._rows[: len(self.ids)]
+        offered: NDArray[np.bool_] = held["offered"][rows]
+        if time is None:
+            return offered
+        return offered & (held["published"][rows] <= time) & (time < held["expires"][rows])
+
+    def lifetime(self, arm: str) -> tuple[float | None, float | None]:
+        _, published, expires, _ = self._rows[self.row_of[arm]].tolist()
+        return None if math.isinf(published) else published, None if math.isinf(
+            expires
+        ) else expires
+
+    def reused_since(self, version: int) -> Ints:
+        """Return the rows that have changed hands after this version of the catalogue."""
+        if version >= self.last_reuse:
+            return np.zeros(0, np.int64)
+        return np.flatnonzero(self._rows["since"] > version)
+
+    def is_reused(self, rows: Ints, version: int) -> NDArray[np.bool_]:
+        return self._rows["since"][rows] > version
+
+    def has_tombstone(self, arm: str, time: float | None) -> bool:
+        return arm in self.tombstones and (time is None or time < self.tombstones[arm])
+
+    def expired(self, time: float | None) -> list[str]:
+        """Return the arms that have expired by then, the earliest first."""
+        if time is None or not self.has_lifetimes:
+            return []
+        expires = self._rows["expires"][: len(self.ids)]
+        rows = np.flatnonzero(expires <= time)
+        return [self.ids[row] for row in rows[np.argsort(expires[rows], kind="stable")].tolist()]
+
+    def plan(self, change: CatalogueChange, newly_listed: Iterable[str] = ()) -> ArmPlan:
+        held = self.row_of
+        removed = dict.fromkeys(arm for arm in change.delete if arm in held)
+        removed |= dict.fromkeys(self.expired(change.expired_by))
+        removed |= dict.fromkeys(arm for arm in change.offer if self._is_renewed(arm, change))
+        named = (a for a in change.arms if a not in held and not self.has_tombstone(a, change.time))
+        explicit = (a for a in (*change.offer, *newly_listed) if a not in held or a in removed)
+        added = [arm for arm in dict.fromkeys((*named, *explicit)) if arm != FREE]
+        # A table that is over a lowered limit stays as large as it is.
+        limit = max(change.max_arms or self.max_arms, len(held))
+        lacking = len(held) - len(removed) + len(added) - limit
+        for arm in change.evict:
+            if lacking > 0 and arm not in removed and self._may_evict(arm, change.time):
+                removed[arm] = None
+                lacking -= 1
+        rows = max(len(self.ids), len(held) - len(removed) + len(added))
+        return ArmPlan(list(removed), added, rows, max(0, lacking))
+
+    def apply(
+        self,
+        change: CatalogueChange,
+        plan: ArmPlan,
+        offer: list[str],
+        retire: list[str],
+        version: int,
+    ) -> None:
+        self.max_arms = change.max_arms or self.max_arms
+        self._drop_tombstones(change.time if change.expired_by is None else change.expired_by)
+        deleted = set(change.delete)
+        for arm in plan.removed:
+            # One that merely lost its room may come back as it came, by an `eligible` list.
+            if arm in self.retired or arm not in self.implicit or arm in deleted:
+                self.tombstones[arm] = (change.time or 0.0) + TOMBSTONE_DAYS * 86_400
+            self._remove(arm, version)
+        # Format 1 added as many as fitted. Later changes that lack room are not applied at all.
+        for arm in plan.added[: len(plan.added) - plan.lacking]:
+            self._add(arm, version)
+        for arm in filter(self.row_of.__contains__, offer):
+            self.implicit.pop(arm, None)
+            self.retired.pop(arm, None)
+            self._rows["offered"][self.row_of[arm]] = True
+        for arm in filter(self.row_of.__contains__, retire):
+            self.retired[arm] = None
+            self._rows["offered"][self.row_of[arm]] = False
+        for arm in change.arm_features.keys() & self.row_of.keys():
+            self.features[arm] = change.arm_features[arm]
+            self.attributes.pop(arm, None)
+            if arm in change.attributes:
+                self.attributes[arm] = change.attributes[arm]
+        for arm in change.lifetimes.keys() & self.row_of.keys():
+            self.has_lifetimes = True
+            for field, time in zip(("published", "expires"), change.lifetimes[arm], strict=True):
+                if time is not None:
+                    self._rows[field][self.row_of[arm]] = time
+
+    def truncate(self, rows: int) -> None:
+        """Drop the last arms as if they had never been added."""
+        for arm in self.ids[rows:]:
+            self._forget(arm)
+        del self.ids[rows:]
+
+    def state(self) -> ArmTableState:
+        held = self._rows[: len(self.ids)]
+        return ArmTableState(
+            max_arms=self.max_arms,
+            rows={
+                field: StoredArray.of(held[field]) for field in ("since", "published", "expires")
+            },
+            retired=list(self.retired),
+            implicit=list(self.implicit),
+            attributes=self.attributes,
+            tombstones=self.tombstones,
+            last_reuse=self.last_reuse,
+        )
+
+    def restore(
+        self, ids: list[str], features: dict[str, dict[str, float]], state: ArmTableState
+    ) -> None:
+        self.ids, self.features, self.attributes = list(ids), dict(features), dict(state.attributes)
+        self.row_of = {arm: row for row, arm in enumerate(ids) if arm != FREE}
+        self._free = [row for row, arm in enumerate(ids) if arm == FREE]
+        self.retired, self.implicit = dict.fromkeys(state.retired), dict.fromkeys(state.implicit)
+        self.max_arms, self.last_reuse = state.max_arms, state.last_reuse
+        self.tombstones = dict(state.tombstones)
+        self._rows = rows = np.zeros(len(ids), _ROW)
+        for field, block in state.rows.items():
+            rows[field] = block.values()
+        rows["offered"] = [arm != FREE and arm not in self.retired for arm in ids]
+        self.has_lifetimes = bool(np.isfinite([rows["published"], rows["expires"]]).any())
+
+    def _is_renewed(self, arm: str, change: CatalogueChange) -> bool:
+        """An id that is added again after it has expired is a new arm."""
+        expires = self.lifetime(arm)[1] if self.has_lifetimes and arm in self.row_of else None
+        times = change.time, change.lifetimes.get(arm, (None, None))[0]
+        return expires is not None and any(time is not None and time >= expires for time in times)
+
+    def _may_evict(self, arm: str, time: float | None) -> bool:
+        """It may have been offered again, since whoever wrote the change chose it."""
+        if arm not in self.row_of:
+            return False
+        has_expired = time is not None and self._rows["expires"][self.row_of[arm]] <= time
+        return bool(has_expired or arm in self.retired or arm in self.implicit)
+
+    def _add(self, arm: str, version: int) -> None:
+        if not self._free:
+            self._free.append(len(self.ids))
+            self.ids.append(FREE)
+        row = heapq.heappop(self._free)
+        if row == len(self._rows):
+            self._rows = np.concatenate([self._rows, np.zeros(max(16, row // 4), _ROW)])
+        # Until an arm has been removed, no id can have had another row.
+        self.last_reuse = version if self.last_reuse else 0
+        self._rows[row] = self.last_reuse, -math.inf, math.inf, True
+        self.ids[row], self.row_of[arm], self.implicit[arm] = arm, row, None
+        self.tombstones.pop(arm, None)
+
+    def _remove(self, arm: str, version: int) -> None:
+        row = self.row_of[arm]
+        self._forget(arm)
+        self._rows[row] = version, -math.inf, math.inf, False
+        self.ids[row], self.last_reuse = FREE, version
+        heapq.heappush(self._free, row)
+
+    def _forget(self, arm: str) -> None:
+        for held in (self.row_of, self.retired, self.implicit, self.features, self.attributes):
+            held.pop(arm, None)
+
+    def _drop_tombstones(self, time: float | None) -> None:
+        if time is not None and any(until <= time for until in self.tombstones.values()):
+            self.tombstones = {arm: until for arm, until in self.tombstones.items() if until > time}
