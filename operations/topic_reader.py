@@ -19,6 +19,7 @@ from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.errors import Failure, StateMismatch
 from evenhand.streams.events import Rejection
 from evenhand.streams.kafka import batch_io, connections
+from evenhand.streams.kafka.lenient_headers import allow_any_header_name
 from evenhand.streams.kafka.topics import Topics, deleted_topics, ensure_topics
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.catalogue_records import decode_change
@@ -141,6 +142,7 @@ def open_topics(settings: Settings, strict: bool = True) -> Iterator[TopicReader
 
 
 async def _reader(settings: Settings) -> AIOKafkaConsumer:
+    allow_any_header_name()
     return AIOKafkaConsumer(
         **connections.connection(settings),
         auto_offset_reset="earliest",

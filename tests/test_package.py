@@ -54,7 +54,7 @@ def test_the_demo_runs_from_the_wheel(tmp_path):
 def test_the_examples_in_docstrings_and_the_readme_are_true():
     names = [found.name for found in pkgutil.walk_packages(evenhand.__path__, "evenhand.")]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
-    for page in ("docs/python.md", "README.md"):
+    for page in ("docs/python.md", "docs/rules.md", "README.md"):
         results.append(doctest.testfile(str(ROOT / page), module_relative=False))
     assert sum(result.failed for result in results) == 0
     assert results[-1].attempted and sum(result.attempted for result in results) > 10

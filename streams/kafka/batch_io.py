@@ -15,6 +15,7 @@ from evenhand.streams.kafka.connections import connection
 from evenhand.streams.kafka.errors import RETRIABLE, sorted_errors
 from evenhand.streams.kafka.errors import NotRetriable as NotRetriable
 from evenhand.streams.kafka.errors import RecordTooLarge as RecordTooLarge
+from evenhand.streams.kafka.lenient_headers import allow_any_header_name
 from evenhand.streams.settings import Settings
 
 Headers: TypeAlias = list[tuple[str, bytes]]
@@ -157,6 +158,7 @@ async def reader(
     settings: Settings, topic: str = "", *, committed_only: bool = False
 ) -> AsyncIterator[AIOKafkaConsumer]:
     """Open a consumer outside any group. What is not retriable leaves the block as NotRetriable."""
+    allow_any_header_name()
     consumer = AIOKafkaConsumer(
         **connection(settings),
         auto_offset_reset="earliest",

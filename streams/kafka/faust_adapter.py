@@ -1,4 +1,4 @@
-"""Running a role as a Faust agent. Only this file reaches into Faust or aiokafka's internals.
+"""Running a role as a Faust agent. Only this file reaches into Faust's internals.
 
 Faust spends several tasks on each record, and its tables and commits count events twice after a
 crash. So its consumer thread here folds each fetch into one event, and roles keep the positions.
@@ -23,6 +23,7 @@ from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
 
 from evenhand.streams.kafka.connections import connection
+from evenhand.streams.kafka.lenient_headers import allow_any_header_name
 from evenhand.streams.kafka.role import Fetch, FetchedBatch, Role
 from evenhand.streams.settings import Settings
 
@@ -79,6 +80,7 @@ class _GroupConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
     def _connect(self) -> AIOKafkaConsumer:
         self._loop, self._credit = asyncio.get_running_loop(), asyncio.Semaphore(1)
         session_ms = int(1000 * self._settings.session_timeout)
+        allow_any_header_name()
         self._consumer = AIOKafkaConsumer(
             **connection(self._settings),
             client_id=self.owner,

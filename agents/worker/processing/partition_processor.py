@@ -29,7 +29,7 @@ from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.inputs.ids import as_id
 from evenhand.bandits.inputs.rewards import scale_reward
-from evenhand.bandits.inputs.rules import Rules
+from evenhand.bandits.inputs.rules import MAX_SLOTS, Rules
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import FeedbackSignal
 from evenhand.bandits.state.model_registry import CatalogueChangeNeeded
@@ -53,6 +53,7 @@ from evenhand.streams.state.high_water_marks import LAST_ROW, HighWaterMarks
 from evenhand.streams.state.manifest import Manifest
 
 _digest = xxhash.xxh3_128_digest
+_LONGEST_KEPT_EVENT = 2048
 
 
 def round_key(user: Any, id: Any) -> bytes:
@@ -293,10 +294,14 @@ class PartitionProcessor:
         reward = scale_reward(earned, *self.config.reward_range)
         if not (any(reward.values()) if isinstance(reward, dict) else reward):
             self.has_zero_rewards = True
+        if isinstance(reward, dict) and len(reward) > MAX_SLOTS:
+            raise InvalidInput(f"rewards names more than the {MAX_SLOTS} arms of a list", "reward")
         round_ = self._join.rounds.get(key := round_key(feedback.user, feedback.id))
         if isinstance(round_, PendingDecision):
             self._metrics.reward_delays.append(time - round_.deadline + self._join.config.wait)
-        signal = FeedbackSignal("reward", time, reward, (record.offset, record.value), event)
+        # An early reward is held for a whole wait, so a long event is not kept for its rejection.
+        kept = record.value if len(record.value or b"") <= _LONGEST_KEPT_EVENT else None
+        signal = FeedbackSignal("reward", time, reward, (record.offset, kept), event)
         if ended := self._join.signal(key, signal):
             self._settled.append(ended)
         elif isinstance(round_, PendingDecision):

@@ -3,11 +3,14 @@
 import base64
 import json
 import time
+from contextlib import closing
 
 import confluent_kafka
 import pytest
 
+from evenhand import Client
 from evenhand.streams.events import partition_of
+from evenhand.streams.kafka import connections
 from tests.support import eventually
 from tests.system import System
 
@@ -128,6 +131,26 @@ def test_librdkafka_gives_the_same_totals_as_our_own_client(served, codec):
             (producer.commit_transaction if is_kept else producer.abort_transaction)(60)
     assert any(misplaced)
     assert totals(served) == (rounds + 120, reward + 30, users + 40)
+
+
+@pytest.mark.parametrize("codec", [None, "zstd"])
+def test_a_header_whose_name_is_not_text_stops_no_reader(served, codec):
+    class NotText(str):
+        def encode(self, *_):
+            return b"\xff"
+
+    rounds, reward, _ = totals(served)
+    with closing(connections.producer(served.settings, compression_type=codec)) as producer:
+        for number in range(3):
+            names = {"id": f"{codec}-{number}", "user": "u"}
+            headers = [(NotText("x"), b"")] if number == 1 else []
+            for topic, event in (("contexts", names), ("rewards", names | {"reward": 1})):
+                value = json.dumps(event).encode()
+                producer.send(getattr(served.topics, topic), value, b"u", headers)
+    assert totals(served)[:2] == (rounds + 3, reward + 3)
+    assert served.run("audit").returncode == 0
+    with Client(served.broker, served.name) as client:
+        assert not client.reward(f"{codec}-1", 1)
 
 
 def test_a_worker_warns_when_only_positive_rewards_arrive(served):

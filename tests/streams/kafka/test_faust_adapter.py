@@ -1,4 +1,4 @@
-"""One file depends on the internals of Faust and aiokafka, and only on those of one release."""
+"""One file depends on Faust's internals and two on aiokafka's, each on those of one release."""
 
 import ast
 from importlib.metadata import version
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import evenhand
-from evenhand.streams.kafka import faust_adapter
+from evenhand.streams.kafka import faust_adapter, lenient_headers
 
 ADAPTER = Path(faust_adapter.__file__)
 PUBLIC_AIOKAFKA = {"aiokafka", "aiokafka.errors"}
@@ -17,7 +17,7 @@ def other_modules():
     folders = [path for path in Path(evenhand.__file__).parent.iterdir() if path.is_dir()]
     paths = [path for folder in folders for path in folder.rglob("*.py")]
     assert ADAPTER in paths
-    return [path for path in paths if path != ADAPTER]
+    return [path for path in paths if path not in (ADAPTER, Path(lenient_headers.__file__))]
 
 
 def internals_used(path):
@@ -39,7 +39,7 @@ def internals_used(path):
 def test_the_installed_release_is_the_one_that_the_adapter_was_written_for(package, release):
     assert version(package) == release, (
         f"{ADAPTER.name} relies on the internals of {package} {release}, but {version(package)} is "
-        "installed. Check each private name and subclass there against the new source, run the "
+        "installed. Check each private name and subclass there and in lenient_headers.py, run the "
         "tests that use Kafka, and then change WRITTEN_FOR"
     )
 
