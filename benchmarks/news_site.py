@@ -3,7 +3,7 @@
     python -m benchmarks.news_site [--only year] [--only kafka]
 
 A news site has 3,000 live articles, of which 300 a day arrive and 300 expire. Each day brings 1,000
-requests from 20,000 readers, a few of whom come often. The policy is `personal` under `max_shows=1`,
+requests from 20,000 readers, of whom a few come often. The policy is `personal`, with no repeats,
 and every third request asks for one section.
 """
 

@@ -24,7 +24,7 @@ _IDS = count()
 
 async def is_decided(session: aiohttp.ClientSession) -> bool:
     draws = random.Random(id := next(_IDS))
-    features = {"x": [round(draws.random(), 2) for _ in range(FEATURES)]}
+    features = {f"x{number}": round(draws.random(), 2) for number in range(FEATURES)}
     context = {"id": id, "user": draws.randrange(10_000), "features": features}
     async with session.post("/v1/decide", json=context) as response:
         return response.status == 200 and not (await response.json())["fallback"]

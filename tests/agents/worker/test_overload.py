@@ -1,7 +1,6 @@
 """A worker on real Kafka, with more to do than it has time or memory for."""
 
 import signal
-import time
 
 from tests.agents.gateway.callers import decide
 from tests.support import eventually
@@ -12,7 +11,9 @@ def test_two_contexts_that_fit_only_apart_leave_the_worker_serving(system):
     worker = system.start("worker").ready()
     worker.send_signal(signal.SIGSTOP)  # so that both come in one fetch
     system.send("contexts", {"id": "arms", "user": "u0", "eligible": [*range(1000)]})
-    system.send("contexts", {"id": "vector", "user": "di", "features": {"x": [0.5] * 384}})
+    system.send(
+        "contexts", {"id": "columns", "user": "di", "features": {f"x{n}": 1 for n in range(384)}}
+    )
     worker.send_signal(signal.SIGCONT)
     system.covered()
     worker.terminate()
@@ -29,10 +30,11 @@ def test_a_worker_that_is_far_behind_is_not_ready_and_sheds_what_callers_gave_up
     worker, gateway = system.start("worker"), system.start("gateway")
     worker.ready()
     gateway.ready()
-    slow, ids = {"features": {"x": [0.5] * 48}}, iter(range(50_000))
-    while worker.is_ready():  # send faster than it decides, until it has fallen behind
-        system.send("contexts", *({"id": next(ids)} | slow for _ in range(500)))
-        time.sleep(0.5)
+    slow, ids = {"features": {f"x{n}": 0.5 for n in range(48)}}, iter(range(50_000))
+    is_behind = False
+    while not is_behind:  # send faster than it decides, and once more after it has fallen behind
+        is_behind = not worker.is_ready()
+        system.send("contexts", *({"id": next(ids)} | slow for _ in range(1000)))
     assert decide(gateway, id="impatient", user="ann").body["fallback"]
     replayed = next(ids)
     system.covered(timeout=600)
