@@ -1,6 +1,7 @@
 """A snapshot's contents as plain arrays, read with no model and no kernel."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,19 @@ class StoredState:
     def user_tallies(self, label: str) -> Floats:
         """Return the rounds and reward of each of `users`."""
         return self.tallies(label, "users", len(self.users))[: len(self.users)]
+
+    def shows(self, labels: Iterable[str]) -> Counter[tuple[str | None, int]]:
+        """Return how often these policies have shown each user each arm's row."""
+        shows: Counter[tuple[str | None, int]] = Counter()
+        for label in labels:
+            counts = self.array(label, "shows.values", 1, 1)[:, 0]
+            owners, arms = (self.array(label, f"shows.{p}", len(counts)) for p in ("owner", "arm"))
+            for record in np.flatnonzero(counts).tolist():
+                user = (
+                    self.users[owner] if (owner := int(owners[record])) < len(self.users) else None
+                )
+                shows[user, int(arms[record])] += int(counts[record])
+        return shows
 
     def _keep(self, blocks: Blocks) -> None:
         for label, arrays in blocks.items():

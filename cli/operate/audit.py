@@ -34,6 +34,7 @@ def audit(broker: EmbeddedBroker = None, name: Name = None, as_json: Json = Fals
 
 def _show(report: "AuditReport") -> None:
     outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in report.outcomes.items())
+    outcomes += f", {report.empty_rows:,} empty" if report.empty_rows else ""
     print(f"Checked {report.decisions:,} decisions for {report.users:,} users: {outcomes}.")
     for label, totals in report.policies.items():
         checked = "counts and model sums" if totals.sums_checked else "counts"

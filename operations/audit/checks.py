@@ -4,16 +4,17 @@ Each partition is judged as of its own latest snapshot, so workers may run meanw
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from evenhand.agents.worker.processing.partition_processor import round_key
-from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.errors import InvalidInput, StateMismatch
 from evenhand.bandits.policies.spec import parse_spec
+from evenhand.operations.audit.catalogue_history import CatalogueHistory, SnapshotArms
+from evenhand.operations.audit.decision_rules import AppliedRules, broken_rules
 from evenhand.operations.audit.recount import Difference, PolicyRecount, describe, is_close
 from evenhand.operations.audit.reference_join import (
     ForwardingTracker,
@@ -22,9 +23,10 @@ from evenhand.operations.audit.reference_join import (
     Outcome,
     ReferenceJoin,
 )
+from evenhand.operations.audit.show_recount import ShowRecount
 from evenhand.operations.stored_state import StoredState
 from evenhand.operations.topic_reader import TopicReader, open_topics
-from evenhand.streams.events import decode_context
+from evenhand.streams.events import Record, decode_context
 from evenhand.streams.headers import SHED, EventOrigin, timeout_of
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.manifest import Manifest
@@ -58,14 +60,17 @@ class AuditReport(msgspec.Struct):
     users: int = 0
     policies: dict[str, PolicyTotals] = {}
     unread: int = 0  # events that came after the snapshots, and so were not audited
+    empty_rows: int = 0  # decisions that their rules left with no arm, and so with no outcome
 
 
 def audit(settings: Settings) -> AuditReport:
     """Recompute what the log implies, and compare it with every partition's stored state."""
     findings: dict[tuple[int, str], AuditFinding] = {}
     with open_topics(settings) as topic_reader:
+        history = CatalogueHistory(settings.max_columns)
         partitions = [
-            _PartitionAudit(topic_reader, number) for number in range(topic_reader.partitions)
+            _PartitionAudit(topic_reader, history, number)
+            for number in range(topic_reader.partitions)
         ]
         differences = [(each.number, each.differences()) for each in partitions]
         differences += [(each.number, each.lost_in_forwarding(partitions)) for each in partitions]
@@ -93,24 +98,25 @@ def _merge(reports: list[AuditReport], findings: list[AuditFinding]) -> AuditRep
         users=sum(report.users for report in reports),
         policies=dict(policies),
         unread=sum(report.unread for report in reports),
+        empty_rows=sum(report.empty_rows for report in reports),
     )
 
 
 class _PartitionAudit:
     """`report` has this partition's totals once its `differences` have been read."""
 
-    def __init__(self, topic_reader: TopicReader, number: int) -> None:
+    def __init__(self, topic_reader: TopicReader, history: CatalogueHistory, number: int) -> None:
         self.number = number
         self.report = AuditReport()
-        self._topic_reader = topic_reader
+        self._topic_reader, self._history = topic_reader, history
         self._progress = Manifest().progress
         self._forwarding: dict[str, ForwardingTracker] = {}  # of the topics that were read
 
     def differences(self) -> Iterator[Difference]:
-        topic_reader, number = self._topic_reader, self.number
+        topic_reader, history, number = self._topic_reader, self._history, self.number
         try:
             snapshot = topic_reader.snapshot(number)
-            stored, catalogue = StoredState(snapshot, with_sums=True), topic_reader.catalogue()
+            stored = StoredState(snapshot, with_sums=True)
         except StateMismatch as error:
             yield "state", str(error)
             return
@@ -128,14 +134,20 @@ class _PartitionAudit:
             ):
                 yield "state", "there are decisions, but no snapshot"
             return
-        if not self._is_whole("decisions", "rewards"):
+        if not self._is_whole("decisions", "rewards", "catalogue"):
+            return
+        history.read(topic_reader.records("catalogue", 0, history.end))  # now it has all they hold
+        if history.end < progress.catalogue:
+            yield "state", f"{topic_reader.topics.catalogue} lacks changes that the state has"
             return
         reference = ReferenceJoin(manifest, number, topic_reader.partitions)
         rejected = topic_reader.rejected("rewards", number)
         reference.read_feedback(
             topic_reader.records("rewards", number, stop=progress.rewards), rejected
         )
-        expected = _ExpectedState(manifest, catalogue)
+        expected = _ExpectedState(
+            manifest, history, topic_reader.records("rewards", number, progress.rewards)
+        )
         found = list(
             expected.add_decisions(
                 reference, reference.entries(topic_reader.records("decisions", number))
@@ -148,7 +160,11 @@ class _PartitionAudit:
         yield from found
         yield from expected.differences(stored)
         if self._is_whole("contexts", "rejected"):
-            yield from self._unanswered(expected)
+            yield from self._check_contexts(expected)
+            for offset in reference.arm_events:
+                if offset not in rejected and (number, offset) not in history.sources:
+                    event = f"the change of arms at offset {offset} of rewards"
+                    yield "unanswered", f"{event} was neither made nor rejected"
 
     def lost_in_forwarding(self, partitions: list["_PartitionAudit"]) -> Iterator[Difference]:
         """Find the misplaced events that never reached their home partition."""
@@ -172,7 +188,7 @@ class _PartitionAudit:
             if kind == "rejected":
                 start = max(span.start for span in topic_reader.spans(kind))
             else:
-                start = topic_reader.span(kind, self.number).start
+                start = topic_reader.span(kind, 0 if kind == "catalogue" else self.number).start
             cuts += (
                 [f"{getattr(topic_reader.topics, kind)} before offset {start:,}"] if start else []
             )
@@ -181,7 +197,7 @@ class _PartitionAudit:
             self.report.unverifiable.append(f"partition {self.number}: retention deleted {gone}")
         return not cuts
 
-    def _unanswered(self, expected: "_ExpectedState") -> Iterator[Difference]:
+    def _check_contexts(self, expected: "_ExpectedState") -> Iterator[Difference]:
         topic_reader, number = self._topic_reader, self.number
         rejected = topic_reader.rejected("contexts", number)
         forwarding = self._forwarding["contexts"] = ForwardingTracker(
@@ -191,6 +207,8 @@ class _PartitionAudit:
             offset, is_repeat = record.offset, forwarding.time_of(record) is None
             if rejected.get(offset) == SHED and timeout_of(record) is None:
                 yield "unanswered", f"the context at offset {offset} was shed, yet had no deadline"
+            if applied := expected.offsets.get(offset):
+                yield from _compare_rules(applied, record)
             if (
                 offset in expected.offsets
                 or offset in rejected
@@ -212,15 +230,23 @@ class _PartitionAudit:
 class _ExpectedState:
     """What one partition's entries add up to."""
 
-    def __init__(self, manifest: Manifest, catalogue: Catalogue) -> None:
-        self.offsets: set[int] = set()  # of the contexts that have a decision
+    def __init__(
+        self, manifest: Manifest, history: CatalogueHistory, later_feedback: Iterable[Record]
+    ) -> None:
+        # Of the contexts that have a decision. Format 1 had no rules.
+        self.offsets: dict[int, AppliedRules | None] = {}
         self.decided: dict[Key, tuple[int, int]] = {}  # the first offset, and the last deadline
-        self._stats = manifest.stats
+        self._stats, self._history = manifest.stats, history
+        arms = SnapshotArms(history, manifest.progress.catalogue_version)
+        self._shows = ShowRecount(history, arms, later_feedback)
         self._outcomes: Counter[Outcome] = Counter()
         self._open: dict[bytes, Key] = {}
         self._users: set[str | None] = {None}
+        self._possible_users: set[str | None] = set()
         self._recounts = {
-            label: PolicyRecount(parse_spec(text), catalogue, manifest.config.feature_rules)
+            label: PolicyRecount(
+                parse_spec(text), history.latest, arms, manifest.config.feature_rules
+            )
             for label, text in manifest.config.policies.items()
         }
 
@@ -234,8 +260,13 @@ class _ExpectedState:
             if decision.time <= deadline:
                 yield "doubled", f"{_name(key)} has two effective decisions within the wait"
             self.decided[key] = first, entry.deadline
-            self.offsets.add(decision.offset)
-            self._outcomes[entry.outcome] += 1
+            self.offsets[decision.offset] = (
+                AppliedRules.of(decision) if decision.catalogue else None
+            )
+            broken = broken_rules(decision, self._history) if decision.catalogue else ()
+            for how in (*broken, *self._shows.add(entry)):
+                yield "rules", f"{_name(key)} {how}"
+            self._outcomes[entry.outcome] += bool(decision.arms)
             if not entry.is_forgotten:
                 self._users.add(decision.user)
             if decision.policy not in self._recounts:
@@ -244,6 +275,19 @@ class _ExpectedState:
                 self._recounts[decision.policy].count(entry)
             elif entry.outcome is Outcome.OPEN:
                 self._open[round_key(*key)] = key
+        self._add_warm_starts(reference)
+
+    def _add_warm_starts(self, reference: ReferenceJoin) -> None:
+        # A row that was rejected for an arm may be read again after a crash, with the arm back.
+        doubtful = [
+            row
+            for row in reference.rejected_rows
+            if not all(self._history.was_always_offered(str(arm)) for arm in row.logged.arms)
+        ]
+        for row in doubtful:
+            self._possible_users.add(row.user)
+            for label in self._recounts.keys() & row.logged.policies:
+                self._recounts[label].leave_unchecked(map(str, row.logged.arms))
         for row in reference.warm_start_rows:
             if row.time >= reference.forgotten.get(row.user, -1):
                 self._users.add(row.user)
@@ -257,8 +301,10 @@ class _ExpectedState:
             logged, (held, _) = (recount.rounds, recount.reward), stats.totals[label]
             if logged[0] != held[0] or not is_close(logged[1], held[1], logged[0]):
                 yield "rounds", f"{label}, as reported: {describe(logged, held)}"
+        for how in self._shows.differences(stored, self._recounts):
+            yield "shows", how
         for user in stored.users:
-            if user not in self._users:
+            if user not in self._users and user not in self._possible_users:
                 yield "users", f"the state names {user!r}, who is forgotten or was never seen"
         for digest in self._open.keys() - stored.open_keys:
             yield "open", f"{_name(self._open[digest])} is open in the log, and not in the state"
@@ -277,11 +323,21 @@ class _ExpectedState:
             decisions=len(self.offsets),
             outcomes={outcome.value: self._outcomes[outcome] for outcome in Outcome},
             users=len(self._users) - 1,
+            empty_rows=len(self.offsets) - self._outcomes.total(),
             policies={
                 label: PolicyTotals(recount.rounds, recount.reward, recount.checks_sums)
                 for label, recount in self._recounts.items()
             },
         )
+
+
+def _compare_rules(applied: AppliedRules, record: Record) -> Iterator[Difference]:
+    try:
+        context = decode_context(record.value or b"")
+        for how in applied.differences(context):
+            yield "rules", f"{_name((context.user, context.id))} {how}"
+    except InvalidInput:
+        yield "rules", f"the invalid context at offset {record.offset} has a decision"
 
 
 def _name(key: Key) -> str:

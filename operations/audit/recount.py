@@ -1,7 +1,7 @@
 """One policy's counts and sums in one partition, added up afresh and set against the state."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from struct import unpack_from
 from typing import Any
 
@@ -13,10 +13,13 @@ from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import MeanSumPaths, RegressionSumPaths
 from evenhand.bandits.policies.spec import PolicySpec
 from evenhand.bandits.state.model_registry import ModelRegistry
+from evenhand.operations.audit.catalogue_history import SnapshotArms
 from evenhand.operations.audit.reference_join import JoinedDecision, Rewards, WarmStartRow
 from evenhand.operations.stored_state import StoredState
+from evenhand.streams.events import DecisionEvent
 
 Difference = tuple[str, str]  # the check that failed, and how
+_Rows = Sequence[int | None]  # by position; None for an arm that has been removed since
 
 _ROUNDING = 1e-9  # relative; the worker adds the same terms in another order
 _BATCH = 20_000
@@ -25,11 +28,16 @@ _OWN_ARM_AT = 4  # bytes into each position's part of a decision's memo
 
 class PolicyRecount:
     def __init__(
-        self, spec: PolicySpec, catalogue: Catalogue, rules: Sequence[FeatureRules]
+        self,
+        spec: PolicySpec,
+        catalogue: Catalogue,
+        arms: SnapshotArms,
+        rules: Sequence[FeatureRules],
     ) -> None:
         """If the `rules` have ever changed, the sums that depend on features go unchecked."""
         self.rounds, self.reward = 0, 0.0
-        self._spec, self._catalogue = spec, catalogue
+        self._spec, self._held = spec, arms
+        self._unchecked: set[int | None] = set()  # the rows whose sums the log does not determine
         self._users: dict[str, list[float]] = defaultdict(lambda: [0, 0.0])
         self._arms: dict[str, list[float]] = defaultdict(lambda: [0, 0.0])
         self._sums: _ArmMeansRecount | _RidgeRecount | None = None
@@ -51,16 +59,24 @@ class PolicyRecount:
         self.reward += best
         if decision.user is not None and not entry.is_forgotten:
             _add(self._users[decision.user], best)
-        for arm, reward in zip(decision.arms, entry.rewards, strict=True):
-            _add(self._arms[arm], reward)
-        self._learn(decision.features, decision.arms, entry.rewards, decision.memo)
+        rows = [self._held.row_of(arm, decision.catalogue) for arm in decision.arms]
+        for arm, row, reward in zip(decision.arms, rows, entry.rewards, strict=True):
+            if row is not None:
+                _add(self._arms[arm], reward)
+        self._learn(decision.features, rows, self._picked_rows(decision) or rows, entry.rewards)
 
     def learn_logged(self, row: WarmStartRow) -> None:
+        """A warm start's row has no version, so it cannot tell apart two arms of one id."""
         arms = [str(arm) for arm in row.logged.arms]
-        self._learn(row.logged.features, arms, row.rewards, b"")
+        self.leave_unchecked(arm for arm in arms if not self._held.is_only_one(arm))
+        rows = list(map(self._held.row_of, arms))
+        self._learn(row.logged.features, rows, rows, row.rewards)
+
+    def leave_unchecked(self, arms: Iterable[str]) -> None:
+        self._unchecked.update(map(self._held.row_of, arms))
 
     def differences(self, stored: StoredState) -> Iterator[Difference]:
-        label, arms = self._spec.label, self._catalogue.arms.ids
+        label, arms = self._spec.label, self._held.ids
         total = {"all": (self.rounds, self.reward)}
         yield from _compare("rounds", label, total, ["all"], stored.tallies(label, "columns")[:1])
         yield from _compare("arms", label, self._arms, arms, stored.tallies(label, "arms"))
@@ -68,25 +84,31 @@ class PolicyRecount:
             "users", label, self._users, stored.users, stored.tallies(label, "users")
         )
         for position, arm, path in self._sums.differing(stored, label) if self._sums else ():
-            name = arms[arm] if arm < len(arms) else f"#{arm}"
+            if arm in self._unchecked:
+                continue
+            name = (arms[arm] if arm < len(arms) else None) or f"#{arm}"
             place = f" at position {position + 1}" if position else ""
             yield "model", f"{label}, {name!r}{place}: the stored {path} is not the log's"
 
+    def _picked_rows(self, decision: DecisionEvent) -> _Rows:
+        """Return what each position of a ranked list picked, which may have been shown above."""
+        if not decision.memo or self._spec.policy.list != "ranked":
+            return []
+        starts = range(_OWN_ARM_AT, len(decision.memo), len(decision.memo) // len(decision.arms))
+        rows = (unpack_from("<i", decision.memo, start)[0] for start in starts)
+        return [row if self._held.keeps(row, decision.catalogue) else None for row in rows]
+
     def _learn(
-        self, features: Mapping[str, Any], arms: Sequence[str], rewards: Rewards, memo: bytes
+        self, features: Mapping[str, Any], shown: _Rows, picked: _Rows, rewards: Rewards
     ) -> None:
-        if self._sums is None:
-            return
-        for position, (name, reward) in enumerate(zip(arms, rewards, strict=True)):
-            arm = shown = self._catalogue.arms.row_of.get(name)
+        for position, (row, reward) in enumerate(zip(picked, rewards, strict=False)):
             if position and self._spec.policy.list == "ranked":
-                # A position learns about the arm that it picked, even if that was shown higher up
-                # and had to be replaced, and earns only what it adds to the positions above.
-                if memo:
-                    [arm] = unpack_from("<i", memo, position * len(memo) // len(arms) + _OWN_ARM_AT)
-                reward = max(0.0, reward - max(rewards[:position])) if arm == shown else 0.0
-            if arm is not None:  # an arm that the catalogue lacks fails the check of arms
-                self._sums.add(position, arm, features, reward)
+                # A position learns about the arm that it picked, even if that had to be replaced,
+                # and earns only what it adds to the positions above.
+                gain = max(0.0, reward - max(rewards[:position]))
+                reward = gain if row == shown[position] else 0.0
+            if self._sums and row is not None:
+                self._sums.add(position, row, features, reward)
 
 
 def is_close(logged: Any, stored: Any, scale: Any) -> Any:

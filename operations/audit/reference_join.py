@@ -5,15 +5,21 @@ log before it, so it can state the rules plainly. It shares the events' format w
 nothing else: keep it so, or `audit` would compare the worker with itself.
 """
 
+import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from enum import Enum
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
 
 from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.inputs.ids import as_id
+from evenhand.bandits.join.reward_join import MAX_EVENTS, JoinConfig
 from evenhand.streams.events import (
+    ARM_EVENTS,
     Context,
     DecisionEvent,
     Feedback,
@@ -30,6 +36,8 @@ from evenhand.streams.state.manifest import Manifest
 Key = tuple[Any, Any]  # the user and the id
 Rewards = tuple[float, ...]  # one for each arm, in [0, 1]
 
+_ROUNDING = 1e-9
+
 
 class Outcome(Enum):
     """The values are the names under which a manifest counts outcomes."""
@@ -37,7 +45,7 @@ class Outcome(Enum):
     OPEN = "open"
     COUNTED = "counted"
     DEFAULTED = "defaulted"
-    CANCELLED = "cancelled"  # or deferred, and never activated
+    CANCELLED = "cancelled"  # or deferred and never activated, or an empty row
 
 
 class JoinedDecision(msgspec.Struct, gc=False):
@@ -49,6 +57,7 @@ class JoinedDecision(msgspec.Struct, gc=False):
     outcome: Outcome
     rewards: Rewards  # empty, unless it has settled
     is_forgotten: bool  # it counts for everyone, but no longer for its user
+    paid_at: dict[str, int] = {}  # by arm, the offset of the reward that took it past the default
 
 
 class WarmStartRow(NamedTuple):
@@ -93,6 +102,47 @@ class ForwardingTracker:
         return home == self._number
 
 
+class _Signal(NamedTuple):
+    time: int
+    offset: int
+    feedback: Feedback
+
+
+class _Earnings:
+    """What the arms of one decision have earned so far."""
+
+    def __init__(self, arms: Sequence[str], config: JoinConfig, low: float, high: float) -> None:
+        self.rewards: Rewards = ()
+        self._arms, self._config, self._low, self._high = arms, config, low, high
+        self._events: dict[str, dict[str, float]] = {arm: {} for arm in arms}  # in caller's units
+
+    def add(self, event: str, earned: float | dict[str, float]) -> None:
+        """Take a reward, unless it is out of range, does not fit the arms, or is a repeat."""
+        events = self._events
+        if not isinstance(earned, dict):
+            # One number cannot say which of several arms earned it, but can say that none did.
+            if len(self._arms) != 1 and self._scaled(earned) != self._config.default_reward:
+                return
+            earned = dict.fromkeys(self._arms, earned)
+        fits = all(arm in events and self._low <= n <= self._high for arm, n in earned.items())
+        if not fits or (self.rewards and self._config.aggregate == "first"):
+            return
+        new = [arm for arm in earned if event not in events[arm]]
+        if all(len(events[arm]) < MAX_EVENTS for arm in new):
+            for arm in new:
+                events[arm][event] = earned[arm]
+            self.rewards = tuple(map(self._total, self._arms))
+
+    def _total(self, arm: str) -> float:
+        if not (values := self._events[arm].values()):
+            return self._config.default_reward
+        total = math.fsum(values) if self._config.aggregate == "sum" else max(values)
+        return self._scaled(min(self._high, max(self._low, total)))
+
+    def _scaled(self, reward: float) -> float:
+        return (reward - self._low) / (self._high - self._low)
+
+
 class ReferenceJoin:
     """Give it the partition's rewards with `read_feedback`, and then ask for the `entries`."""
 
@@ -100,8 +150,10 @@ class ReferenceJoin:
         self.forwarding = ForwardingTracker(number, partitions)
         self.forgotten: dict[Any, int] = {}  # when, by user
         self.warm_start_rows: list[WarmStartRow] = []
+        self.rejected_rows: list[WarmStartRow] = []
+        self.arm_events: list[int] = []  # their offsets
         self._progress, self._config = manifest.progress, manifest.config
-        self._signals: dict[Key, list[tuple[int, Feedback]]] = defaultdict(list)
+        self._signals: dict[Key, list[_Signal]] = defaultdict(list)
         self._last_rows: dict[str, int] = {}
 
     def read_feedback(self, records: Iterable[Record], rejected: Container[int] = ()) -> None:
@@ -120,15 +172,18 @@ class ReferenceJoin:
                 feedback = decode_feedback(record.value)
             except InvalidInput:
                 continue
+            if feedback.type in ARM_EVENTS:  # any partition is their home
+                self.arm_events.append(record.offset)
+                continue
             # A misplaced signal meets no decision here, so it need not be told apart. That also
             # keeps an export right after someone has changed the number of partitions.
             user, is_home = feedback.user, self.forwarding.is_home(feedback, record)
             if feedback.type == "forget":
                 self.forgotten[user] = max(time, self.forgotten.get(user, time))
             elif feedback.logged is None or feedback.type != "logged":
-                self._signals[user, feedback.id].append((time, feedback))
-            elif is_home and record.offset not in rejected:
-                self._on_warm_start_row(feedback, feedback.logged, time)
+                self._signals[user, feedback.id].append(_Signal(time, record.offset, feedback))
+            elif is_home:
+                self._on_warm_start_row(feedback, feedback.logged, time, record.offset in rejected)
 
     def entries(self, records: Iterable[Record]) -> Iterator[JoinedDecision]:
         """Yield the effective decisions that the progress covers, from the decisions topic."""
@@ -148,51 +203,69 @@ class ReferenceJoin:
                 _, join_config = later.pop(0)
             deadline = record.timestamp + join_config.wait
             is_forgotten = decision.time <= self.forgotten.get(decision.user, -1)
-            outcome, rewards = self._settle(decision, deadline, join_config)
-            yield JoinedDecision(
-                decision, record.timestamp, deadline, outcome, rewards, is_forgotten
+            entry = JoinedDecision(
+                decision, record.timestamp, deadline, Outcome.CANCELLED, (), is_forgotten
             )
+            if decision.arms:
+                entry.outcome, entry.rewards = self._settle(entry, join_config)
+            yield entry
 
-    def _settle(
-        self, decision: DecisionEvent, deadline: int, join_config: Any
-    ) -> tuple[Outcome, Rewards]:
-        rewards: Rewards = ()
+    def _settle(self, entry: JoinedDecision, config: JoinConfig) -> tuple[Outcome, Rewards]:
+        """Return what became of a decision, and fill in its `paid_at` on the way."""
+        decision = entry.decision
+        earnings = _Earnings(decision.arms, config, *self._config.reward_range)
         is_active = not decision.deferred
-        for time, feedback in self._signals.get((decision.user, decision.id), ()):
-            if not decision.time - join_config.wait <= time <= deadline:
+        ends_early = config.aggregate == "first" and not config.after_wait
+        for time, offset, feedback in self._signals.get((decision.user, decision.id), ()):
+            if not decision.time - config.wait <= time <= entry.deadline:
                 continue
             if feedback.type == "cancel":
                 return Outcome.CANCELLED, ()
             if feedback.type == "activate":
                 is_active = True
-            elif not rewards:
-                rewards = self._fit(feedback, decision.arms, join_config.default_reward)
-            if rewards and is_active and not join_config.after_wait:
-                return Outcome.COUNTED, rewards
-        if deadline >= self._progress.horizon:
+            elif named := self._event_and_reward(feedback, offset):
+                earnings.add(*named)
+                if time > entry.decided_at:  # an earlier one may be read before its arms are known
+                    self._note_paid(entry, earnings.rewards, offset)
+            if earnings.rewards and is_active and ends_early:
+                return Outcome.COUNTED, earnings.rewards
+        if entry.deadline >= self._progress.horizon:
             return Outcome.OPEN, ()
         if not is_active:
             return Outcome.CANCELLED, ()
-        if rewards:
-            return Outcome.COUNTED, rewards
-        return Outcome.DEFAULTED, (join_config.default_reward,) * len(decision.arms)
+        if earnings.rewards:
+            return Outcome.COUNTED, earnings.rewards
+        return Outcome.DEFAULTED, (config.default_reward,) * len(decision.arms)
 
-    def _fit(self, feedback: Feedback, arms: Sequence[str], default: float) -> Rewards:
-        """Return each arm's reward, or nothing if the feedback is out of range or does not fit."""
-        low, high = self._config.reward_range
-        if feedback.reward is not None:
-            reward = (feedback.reward - low) / (high - low)
-            # One number cannot say which of several arms earned it, but can say that none did.
-            fits = low <= feedback.reward <= high and (len(arms) == 1 or reward == default)
-            return (reward,) * len(arms) if fits else ()
-        given = feedback.rewards or {}
-        if not all(arm in arms and low <= reward <= high for arm, reward in given.items()):
-            return ()
-        return tuple((given[arm] - low) / (high - low) if arm in given else default for arm in arms)
+    def _note_paid(self, entry: JoinedDecision, rewards: Rewards, offset: int) -> None:
+        default = max(config.default_reward for _, config in self._config.join_configs)
+        for arm, reward in zip(entry.decision.arms, rewards, strict=False):
+            if reward > default + _ROUNDING:
+                entry.paid_at.setdefault(arm, offset)
 
-    def _on_warm_start_row(self, feedback: Feedback, logged: Logged, time: int) -> None:
-        default = self._config.join_configs[-1][1].default_reward
-        rewards = self._fit(feedback, [str(arm) for arm in logged.arms], default)
-        if rewards and logged.row > self._last_rows.get(log := logged.log[:64], -1):
+    def _event_and_reward(self, feedback: Feedback, offset: int) -> tuple[str, Any] | None:
+        """Return a reward's name and worth, or None if it is not valid."""
+        try:
+            event = "" if feedback.event in (None, "") else as_id(feedback.event, "event")
+            arm = None if feedback.arm is None else as_id(feedback.arm, "arm")
+        except InvalidInput:
+            return None
+        if feedback.rewards is not None:
+            return (event, feedback.rewards) if arm is None else None
+        earned, history = feedback.reward, self._config.reward_events
+        if earned is None and event and (known := bisect_right(history, offset, key=itemgetter(0))):
+            earned = history[known - 1][1].get(event)
+        return None if earned is None else (event, earned if arm is None else {arm: earned})
+
+    def _on_warm_start_row(
+        self, feedback: Feedback, logged: Logged, time: int, is_rejected: bool
+    ) -> None:
+        arms, config = [str(arm) for arm in logged.arms], self._config.join_configs[-1][1]
+        earnings = _Earnings(arms, config, *self._config.reward_range)
+        earnings.add("", (feedback.rewards or {}) if feedback.reward is None else feedback.reward)
+        row = WarmStartRow(feedback.user, time, logged, earnings.rewards)
+        if row.rewards and is_rejected:
+            self.rejected_rows.append(row)
+        elif row.rewards and logged.row > self._last_rows.get(log := logged.log[:64], -1):
             self._last_rows[log] = logged.row
-            self.warm_start_rows.append(WarmStartRow(feedback.user, time, logged, rewards))
+            self.warm_start_rows.append(row)

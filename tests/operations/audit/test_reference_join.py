@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from evenhand.bandits.join.reward_join import JoinConfig
+from evenhand.bandits.join.reward_join import MAX_EVENTS, JoinConfig
 from evenhand.operations.audit.reference_join import Outcome, ReferenceJoin
 from evenhand.streams.events import partition_of
 from evenhand.streams.headers import EventOrigin
@@ -15,6 +15,8 @@ from evenhand.streams.state.manifest import Manifest, Progress, WorkerConfig
 HOME = partition_of(b"u", 2)
 JOIN_CONFIG = JoinConfig(wait=10, memory=10, default_reward=0.25)
 AFTER_WAIT = {"terms": [(0, JoinConfig(10, 10, 0.25, after_wait=True))]}
+SUM, MAX = ({"terms": [(0, JoinConfig(10, 10, 0.25, aggregate=how))]} for how in ("sum", "max"))
+CLICK, BUY = {"event": "click", "reward": 0.125}, {"event": "buy", "reward": 0.5}
 CANCEL, ACTIVATE = {"type": "cancel"}, {"type": "activate"}
 OPEN, DROPPED, DEFAULTED = (Outcome.OPEN, ()), (Outcome.CANCELLED, ()), (Outcome.DEFAULTED, (0.25,))
 
@@ -81,6 +83,33 @@ def counted(*rewards):
         ),
         ([], {"offset": 5}, {"terms": [(0, JOIN_CONFIG), (5, JoinConfig(99, 99))]}, OPEN),
         ([], {"offset": 4}, {"terms": [(0, JOIN_CONFIG), (5, JoinConfig(99, 99))]}, DEFAULTED),
+        ([(106, CLICK), (107, BUY)], {}, {}, counted(0.125)),
+        ([(106, CLICK), (107, BUY), (108, CLICK), (116, {"reward": 1})], {}, SUM, counted(0.625)),
+        ([(106, CLICK), (107, BUY)], {}, MAX, counted(0.5)),
+        ([(106, BUY), (107, {"reward": 1})], {}, SUM, counted(1)),
+        ([(106, CLICK), (107, BUY)], {}, SUM | {"reward_range": (-1, 1)}, counted(0.8125)),
+        ([(106, CLICK)], {}, SUM | {"horizon": 115}, OPEN),
+        ([(106, CLICK), (107, CANCEL)], {}, SUM, DROPPED),
+        (
+            [(106, BUY), (107, CLICK | {"arm": "b"}), (108, BUY | {"arm": "z"})],
+            {"arms": ["a", "b"]},
+            SUM,
+            counted(0.25, 0.125),
+        ),
+        ([(106, {"rewards": {"a": 1}, "arm": "a"}), (107, BUY | {"event": []})], {}, {}, DEFAULTED),
+        (
+            [(106, {"event": "buy"}), (107, {"event": "click"}), (108, {"event": "buy"})],
+            {},
+            SUM | {"reward_events": [(0, {"click": 0.125}), (2, {"click": 1, "buy": 0.5})]},
+            counted(0.625),
+        ),
+        (
+            [(106, {"event": n, "reward": 2**-11}) for n in range(MAX_EVENTS + 1)],
+            {},
+            SUM | {"rewards": 9999},
+            counted(MAX_EVENTS * 2**-11),
+        ),
+        ([(106, {"reward": 0.25})], {"arms": []}, {"horizon": 0}, DROPPED),
     ],
 )
 def test_what_becomes_of_a_decision(feedback, fields, progress, expected):
@@ -99,6 +128,11 @@ def test_forgetting_reaches_the_decisions_up_to_its_time():
     decisions = [decision(offset=0, time=100), decision(offset=1, time=101)]
     entries = reference_join_of([(100, {"type": "forget"})]).entries(decisions)
     assert [entry.is_forgotten for entry in entries] == [True, False]
+
+
+def test_a_change_of_arms_is_at_home_in_any_partition():
+    reference = reference_join_of([(100, {"type": "add_arms", "arms": ["a"]})], number=1 - HOME)
+    assert (reference.arm_events, reference.forwarding.misplaced) == ([0], {})
 
 
 def test_a_logs_row_teaches_once_and_only_at_home():
