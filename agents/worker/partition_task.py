@@ -114,6 +114,8 @@ class PartitionTask:
                     else processor.read_feedback(records)
                 )
                 if needs is not None:
+                    if needs.source:  # once it is made, no earlier arm event is judged again
+                        await processor.outputs.flush(self._writer)
                     await self._replica.register(needs)
                 self._last_times[kind] = records[-1].timestamp
             setattr(processor.progress, kind, max(batch.end, getattr(processor.progress, kind)))

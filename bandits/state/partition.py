@@ -164,6 +164,8 @@ class Partition:
         for round_ in chain(self.join.rounds.values(), unlearned) if erased else ():
             if isinstance(round_, PendingDecision) and (user := erased.get(round_.user)):
                 round_.user = self.row_of(user if round_.time > users[user] else None)
+                self.count_shows(round_, 1)  # one from after that time was erased with the rest
+                self.note_rewards(round_)
 
     def has_changed(self) -> bool:
         """Say whether a dump would hold anything new, other than the join's counters."""

@@ -164,9 +164,8 @@ class PartitionProcessor:
         has_early = bool(self._join.early)
         settled, invalid_rewards = self._join.open(keys, rounds, time)
         self._settled += settled
-        for key, round_ in zip(keys, rounds, strict=True) if has_early else ():
-            if round_.rewards and self._join.rounds[key] is round_:
-                self.partition.note_rewards(round_)
+        for round_ in rounds if has_early else ():  # even a settled one is not learned at once
+            self.partition.note_rewards(round_)
         for signal, error in invalid_rewards:
             self.outputs.reject(error, "rewards", *signal.origin)
 
