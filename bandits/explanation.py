@@ -49,16 +49,19 @@ class _Cell(NamedTuple):
     value: float
 
 
-def explain(policy_partition: PolicyPartition, x: bytes, user: int) -> list[ArmExplanation]:
-    """Explain every offered arm, best first. `user` is a row, or NO_USER. Changes nothing."""
-    catalogue, offered = policy_partition.model.catalogue, policy_partition.model.offered
+def explain(
+    policy_partition: PolicyPartition, x: bytes, user: int, time: float | None = None
+) -> list[ArmExplanation]:
+    """Explain every arm offered then, best first. `user` is a row, or NO_USER. Changes nothing."""
+    catalogue, unretired = policy_partition.model.catalogue, policy_partition.model.offered
+    offered = unretired[catalogue.arms.is_offered(unretired, time)]
     if not len(offered):
         return []
     policy_partition.reserve(user + 1)
     memo, selector = policy_partition.blank_memo(), policy_partition.bound_slots()[0].selector
     indices, chances = policy_partition.consider(x, user, offered, memo)
     cells: Any = [_Cell(*cell) for cell in np.frombuffer(x, CELL).tolist()]
-    request = Request(cells, user, offered, len(offered), selector.draws, memo)
+    request = Request(cells, user, offered, len(unretired), selector.draws, memo)
     estimates, records = selector.state.explain(request, indices), selector.state.user_records(user)
 
     explanations = []

@@ -1,57 +1,75 @@
-"""Listing, adding and retiring a running system's arms."""
+"""Listing and changing a running system's arms."""
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from evenhand.bandits.catalogue.change import CatalogueChange, offering
+from evenhand.bandits.catalogue.arm_table import ArmTable
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import unknown
+from evenhand.bandits.inputs.attributes import Attributes
 from evenhand.streams.kafka.connections import admin_client, plain_errors
 from evenhand.streams.kafka.topics import ensure_topics, members_of
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.catalogue_writer import publish_change
 from evenhand.streams.state.share_reader import ShareReader
 
+ArmState = Literal["offered", "scheduled", "expired", "retired"]
+Confirmation = Literal["confirmed", "no workers", "timed out"]
+
 
 class ArmStatus(msgspec.Struct):
     id: str
     offered: bool
     plays: int  # in settled rounds, under all policies
-    features: dict[str, float]
+    features: dict[str, float]  # as the models see them
+    attributes: Attributes  # as `where` sees them
+    state: ArmState
+    published: float | None
+    expires: float | None
 
 
-def list_arms(settings: Settings) -> list[ArmStatus]:
+class ChangeResult(NamedTuple):
+    """The catalogue after a change, which Kafka keeps whether or not the workers confirmed it."""
+
+    states: Counter[ArmState]
+    confirmation: Confirmation
+
+
+def list_arms(settings: Settings, only: Sequence[str] = ()) -> list[ArmStatus]:
     with _share_reader(settings) as share_reader:
         plays: Counter[str] = Counter()
         for measured in share_reader.policy_measures().values():
             plays.update(measured.lifetime.arm_plays)
-        catalogue = share_reader.catalogue
-        return [
-            ArmStatus(arm, is_offered, plays[arm], catalogue.arms.features.get(arm, {}))
-            for arm, is_offered in catalogue.arms.offered().items()
-        ]
+        catalogue, states = share_reader.catalogue, _states(share_reader)
+    for arm in only:
+        if arm not in states:
+            raise unknown("arm", arm, states)
+    return [
+        ArmStatus(
+            arm,
+            states[arm] == "offered",
+            plays[arm],
+            catalogue.arms.features.get(arm, {}),
+            catalogue.attribute_index.attributes(arm),
+            states[arm],
+            *catalogue.arms.lifetime(arm),
+        )
+        for arm in dict.fromkeys(only) or states
+    ]
 
 
-def add_arms(
-    settings: Settings, arms: Sequence[str], features: Mapping[str, Any] | None = None
-) -> int:
-    """Offer new or retired arms, each with `features`. Return how many are now offered."""
-    change = offering(dict.fromkeys(arms, features))
+def change_arms(settings: Settings, change: CatalogueChange) -> ChangeResult:
+    """Make a change, and wait for the workers, so that the caller's next context meets it."""
     with _share_reader(settings) as share_reader:
-        return _apply(settings, share_reader, change)
-
-
-def retire_arms(settings: Settings, arms: Sequence[str]) -> int:
-    """Stop offering arms, and keep what was learned of them. Return how many are still offered."""
-    with _share_reader(settings) as share_reader:
-        for arm in arms:
-            if arm not in share_reader.catalogue.arms.row_of:
-                raise unknown("arm", arm, share_reader.catalogue.arms.ids)
-        return _apply(settings, share_reader, CatalogueChange(retire=list(arms)))
+        share_reader.catalogue.check_known((*change.retire, *change.delete))
+        end = publish_change(settings, share_reader, change)
+        confirmation = _wait_for_workers(settings, share_reader, end)
+        return ChangeResult(Counter(_states(share_reader).values()), confirmation)
 
 
 @contextmanager
@@ -61,14 +79,27 @@ def _share_reader(settings: Settings) -> Iterator[ShareReader]:
         yield share_reader
 
 
-def _apply(settings: Settings, share_reader: ShareReader, change: CatalogueChange) -> int:
-    """Wait for the workers that are running, so that the caller's next context meets the change."""
-    end = publish_change(settings, share_reader, change)
+def _wait_for_workers(settings: Settings, share_reader: ShareReader, end: int) -> Confirmation:
     with admin_client(settings) as admin:
-        is_served = bool(members_of(admin, settings.name, "worker"))
+        if not members_of(admin, settings.name, "worker"):
+            return "no workers"
     deadline = time.monotonic() + max(settings.patience, 5 * settings.snapshot_interval)
-    while is_served and time.monotonic() < deadline:
+    while min((progress.catalogue for progress in share_reader.progress()), default=0) < end:
+        if time.monotonic() > deadline:
+            return "timed out"
         share_reader.update(0.1)
-        if min((progress.catalogue for progress in share_reader.progress()), default=0) >= end:
-            break
-    return sum(share_reader.catalogue.arms.offered().values())
+    return "confirmed"
+
+
+def _states(share_reader: ShareReader) -> dict[str, ArmState]:
+    arms, now = share_reader.catalogue.arms, share_reader.shares.traffic_clock().now(time.time)
+    return {arm: _state(arms, arm, now) for arm in arms.offered()}
+
+
+def _state(arms: ArmTable, arm: str, now: float) -> ArmState:
+    published, expires = arms.lifetime(arm)
+    if expires is not None and expires <= now:
+        return "expired"
+    if arm in arms.retired:
+        return "retired"
+    return "scheduled" if published is not None and now < published else "offered"

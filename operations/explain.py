@@ -1,6 +1,7 @@
 """One user's record, and how each policy would rank the arms for them now."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,7 +19,7 @@ from evenhand.bandits.state.partition import Blocks, Partition
 from evenhand.operations.topic_reader import TopicReader, open_topics
 from evenhand.streams.events import decode_decision, partition_of
 from evenhand.streams.settings import Settings
-from evenhand.streams.state.manifest import Manifest, WorkerConfig, feature_rules_of
+from evenhand.streams.state.manifest import Manifest, feature_rules_of
 from evenhand.streams.state.restore import restore_partition
 from evenhand.streams.state.snapshots import SUMS
 
@@ -26,7 +27,7 @@ _SEARCHED_AT_ONCE = 20_000
 
 
 class PolicyExplanation(msgspec.Struct):
-    """The user's settled rounds under a policy, and its offered arms, best first."""
+    """The user's settled rounds under a policy, and the arms that are live, best first."""
 
     rounds: int
     reward: float
@@ -52,7 +53,7 @@ def explain(
     """
     key = as_id(user, "user").encode()
     with open_topics(settings) as topic_reader:
-        partition, config = _restore(topic_reader, partition_of(key, topic_reader.partitions))
+        partition, manifest = _restore(topic_reader, partition_of(key, topic_reader.partitions))
         for label in labels:
             if label not in partition.policies:
                 raise unknown("policy", label, partition.policies)
@@ -65,16 +66,19 @@ def explain(
                 )
             features = _last_features(topic_reader, partition.number, user)
     x = partition.registry.encode_known(features)
-    records = {label: _record(partition, label, row) for label in labels or config.serving}
+    now = manifest.progress.clock.now(time.time)
+    records = {label: _record(partition, label, row) for label in labels or manifest.config.serving}
     met = [label for label, (rounds, _) in records.items() if rounds]
     policies = {
-        label: PolicyExplanation(*records[label], explain_arms(partition.policies[label], x, row))
+        label: PolicyExplanation(
+            *records[label], explain_arms(partition.policies[label], x, row, now)
+        )
         for label in labels or met or records
     }
     return Explanation(user, row != NO_USER, dict(features), policies)
 
 
-def _restore(topic_reader: TopicReader, home: int) -> tuple[Partition, WorkerConfig]:
+def _restore(topic_reader: TopicReader, home: int) -> tuple[Partition, Manifest]:
     """Rebuild what the user's worker holds: their partition, and the others' shares."""
     snapshot = topic_reader.snapshot(home)
     if snapshot.manifest is None:
@@ -96,7 +100,7 @@ def _restore(topic_reader: TopicReader, home: int) -> tuple[Partition, WorkerCon
             model.clear_reused(number, (share.manifest or Manifest()).progress.catalogue_version)
     for model in registry.models.values():
         model.refresh()
-    return partition, config
+    return partition, snapshot.manifest
 
 
 def _record(partition: Partition, label: str, row: int) -> tuple[int, float]:

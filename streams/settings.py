@@ -102,7 +102,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 def load_settings(defaults: Mapping[str, Any] | None = None, /, **flags: Any) -> Settings:
     """Combine the sources. A flag that is None or an empty list was not given."""
     given = {name: value for name, value in flags.items() if value is not None and value != []}
-    values = {**(defaults or {}), **_from_file(), **_from_environment(), **given}
+    _check_tables(from_file := _from_file())
+    values = {**(defaults or {}), **from_file, **_from_environment(), **given}
     for name, value in values.items():
         if name not in Settings.__struct_fields__:
             raise unknown("setting", name, Settings.__struct_fields__)
@@ -118,10 +119,16 @@ def load_settings(defaults: Mapping[str, Any] | None = None, /, **flags: Any) ->
         raise InvalidInput(f"bad setting: {_explain(str(error))}") from None
 
 
+def _check_tables(values: Mapping[str, Any]) -> None:
+    """A setting that is added at the end of a file becomes part of the last table."""
+    for table in ("features", "reward_events"):
+        for name in values[table] if isinstance(values.get(table), dict) else ():
+            if name in Settings.__struct_fields__:
+                raise InvalidInput(f"bad setting: move {name} above the line [{table}]")
+
+
 def _check_feature_names(features: Mapping[str, Any]) -> None:
     for name in features:
-        if name in Settings.__struct_fields__:  # added at the end of the file
-            raise InvalidInput(f"bad setting: move {name} above the line [features]")
         if name not in FeatureRules.__struct_fields__:
             raise unknown("[features] setting", name, FeatureRules.__struct_fields__)
 

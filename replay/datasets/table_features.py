@@ -24,7 +24,7 @@ _OTHER = "(other)"
 _LONGEST_LEVEL = 80
 _FEW_VALUES = 12
 _NEARLY_ALL = 0.9
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|zip|zipcode|postcode|code))$|[a-z](Id|ID)$")
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|zip|zipcode|postcode|code))$|[a-z](Id|ID)$")
 _DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}"
     r"|\d\d?[ -]\pL{3,9}\.?[ -](\d\d){1,2}|\pL{3,9}\.? \d\d?, \d{4})([ T].*)?$"
@@ -133,7 +133,7 @@ def classify(table: Table, name: str) -> NumericColumn | TextColumn | str:
         return NumericColumn(truths.to_numpy())
     if _share(written, _DATE) >= _NEARLY_ALL:
         return "it holds dates"
-    if _ID_NAME.search(name) or written.str.contains(r"^0\d+$").any():
+    if ID_NAME.search(name) or written.str.contains(r"^0\d+$").any():
         return _text(table.ids(name), "codes")
 
     values, unreadable = table.try_numbers(name)

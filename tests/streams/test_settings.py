@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.streams.settings import load_settings
+from evenhand.streams.settings import Settings, load_settings
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +31,18 @@ def test_lists_in_the_environment(monkeypatch):
     assert settings.arms == ("a", "b", "c d")
 
 
+def test_rules_and_rewards_read_alike_from_the_file_and_the_environment(toml, monkeypatch):
+    plain = {"max_arms": 20_000, "max_shows": 1, "skip_rewarded": True, "aggregate": "sum"}
+    lines = "".join(f"{name} = {json.dumps(value)}\n" for name, value in plain.items())
+    toml.write_text(f"{lines}[reward_events]\nclick = 0.2\nbuy = 1\n")
+    wanted = Settings(**plain, reward_events={"click": 0.2, "buy": 1})
+    assert load_settings() == wanted
+    toml.unlink()
+    for name, value in (plain | {"reward_events": "click=0.2, buy=1"}).items():
+        monkeypatch.setenv(f"EVENHAND_{name.upper()}", str(value).lower())
+    assert load_settings() == wanted
+
+
 def test_integer_arms_are_their_text(toml):
     toml.write_text("arms = [1, 2]")
     assert load_settings().arms == ("1", "2")
@@ -50,6 +64,9 @@ def test_integer_arms_are_their_text(toml):
         ('arms = ""', "arms takes"),
         ("[features]\nignor = []", "did you mean 'ignore'"),
         ("[features]\nwait = 3", r"move wait above the line \[features\]"),
+        ("[reward_events]\nbuy = 1\nmax_shows = 1", r"max_shows above the line \[reward_events\]"),
+        ("[reward_events]\nbuy = 5", r"gives 'buy' 5.0, outside \[0.0, 1.0\]"),
+        ('aggregate = "total"', "choose from first, sum, max"),
         ("wait = ", "cannot read the settings"),
     ],
 )

@@ -133,6 +133,20 @@ def test_a_replay_and_real_traffic_never_share_a_name():
     assert not {"replay", "oracle"} & real.keys()
 
 
+def test_rules_and_rewards_reach_the_roles_of_real_traffic_and_no_replay():
+    given = {
+        "EVENHAND_MAX_ARMS": "20000",
+        "EVENHAND_MAX_SHOWS": "1",
+        "EVENHAND_SKIP_REWARDED": "true",
+        "EVENHAND_AGGREGATE": "sum",
+        "EVENHAND_REWARD_EVENTS": "click=0.2 buy=0.8",
+    }
+    real = services("gateway", **given)
+    for role in ("gateway", "gateway-worker", "gateway-monitor"):
+        assert given.items() <= real[role]["environment"].items()
+    assert not given.keys() & services(**given)["worker"]["environment"].keys()
+
+
 def test_a_folder_of_ones_own_is_every_roles_working_folder(tmp_path):
     (tmp_path / "clicks.csv").touch()
     own = services(DATA_DIR=str(tmp_path), DATASET="clicks.csv", DATASET_FLAGS="--label bought")
