@@ -149,7 +149,7 @@ class MemoryWorker:
         self.log, self.settings, self.numbers = log, settings, numbers
         self.specs = parse_specs(settings.policy)
         self.replica = ModelReplica(settings, self.specs, log.partitions, log)
-        self.tasks = {}
+        self.tasks, self._following = {}, None
 
     @property
     def processor(self):
@@ -171,7 +171,8 @@ class MemoryWorker:
         return self
 
     def kill(self):
-        self._following.cancel()
+        if self._following:
+            self._following.cancel()
 
     async def read(self, kind, count=10**9):
         async def take(task):
@@ -179,7 +180,12 @@ class MemoryWorker:
             records = self.log.records[tuple(place)][start : start + count]
             await task.process({place: FetchedBatch(start, start + len(records), records)})
 
-        await asyncio.gather(*map(take, self.tasks.values()))
+        steps = [asyncio.create_task(take(task)) for task in self.tasks.values()]
+        try:
+            await asyncio.gather(*steps)
+        finally:  # a crash in one partition ends the others too
+            for step in steps:
+                step.cancel()
 
     async def drain(self, horizon=None):
         """Read everything, and expire what is due."""
