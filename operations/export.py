@@ -7,27 +7,26 @@ and can do without those. It reads to the end of the log, past what the workers 
 import heapq
 import sys
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from evenhand.agents.worker.takeover import join_config_of
-from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.errors import StateMismatch, unknown
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.operations.audit.reference_join import Outcome, ReferenceJoin
 from evenhand.operations.topic_reader import TopicReader, open_topics
-from evenhand.replay.logs import LoggedRound, log_format, write_log
+from evenhand.replay.logs import LoggedRound, log_format, write_compact_log, write_log
+from evenhand.replay.logs.catalogue_replay import CatalogueReplay, SettledRound
 from evenhand.streams.events import encode
 from evenhand.streams.settings import Settings
-from evenhand.streams.state.catalogue_records import decode_change
 from evenhand.streams.state.manifest import Manifest, Progress, WorkerConfig, feature_rules_of
 
 
@@ -41,12 +40,6 @@ class ExportResult(msgspec.Struct):
     warnings: list[str] = []
 
 
-class _SpooledRound(msgspec.Struct, array_like=True, gc=False):
-    decided_at: int
-    eligible: list[Any] | None
-    round: LoggedRound
-
-
 class _PartitionSummary(NamedTuple):
     policies: set[str]  # all that the partition knows
     left_out: Counter[str]  # by the name of the field of `ExportResult`
@@ -54,10 +47,14 @@ class _PartitionSummary(NamedTuple):
 
 
 def export(
-    settings: Settings, path: Path, labels: Sequence[str] = (), format: str | None = None
+    settings: Settings,
+    path: Path,
+    labels: Sequence[str] = (),
+    format: str | None = None,
+    compact: bool = False,
 ) -> ExportResult:
     """Write the rounds of the policies with these `labels`; by default, of all."""
-    log_format(path, format)
+    log_format(path, format, compact)
     with open_topics(settings, strict=False) as topic_reader, ExitStack() as files:
         manifests, warnings = zip(
             *(_manifest(topic_reader, number) for number in range(topic_reader.partitions)),
@@ -80,7 +77,11 @@ def export(
         said = [*chain(*warnings, *(summary.warnings for summary in summaries))]
         if not topic_reader.spans("catalogue"):
             said.append("the catalogue was deleted, so rounds may lack some eligible arms")
-        rounds = write_log(path, map(_EligibleArms(topic_reader).complete, merged), format, rules)
+        whole = map(CatalogueReplay(topic_reader.records("catalogue", 0)).complete, merged)
+        if compact:
+            rounds = write_compact_log(path, whole)
+        else:
+            rounds = write_log(path, (each.round for each in whole), format, rules)
     left_out = sum((summary.left_out for summary in summaries), Counter[str]())
     return ExportResult(rounds, **left_out, warnings=list(dict.fromkeys(said)))
 
@@ -110,6 +111,8 @@ def _spool(
         policies.add(decision.policy)
         if entry.outcome is Outcome.CANCELLED or (labels and decision.policy not in labels):
             continue
+        if not decision.arms:  # the rules left nothing to show, so there was no round
+            continue
         if entry.is_forgotten:
             left_out["forgotten"] += 1
         elif decision.time < whole_since:
@@ -127,16 +130,17 @@ def _spool(
                 propensities=list(decision.propensities),
                 rewards=list(entry.rewards),
             )
-            spool.write(encode(_SpooledRound(entry.decided_at, decision.eligible, round_)) + b"\n")
+            offer = decision.eligible, decision.catalogue, decision.rules, decision.blocked
+            spool.write(encode(SettledRound(round_, entry.decided_at, *offer)) + b"\n")
     warning = "retention has cut the log short, so its oldest rounds are missing"
     return _PartitionSummary(
         policies, left_out, [warning] if whole_since or decisions.start else []
     )
 
 
-def _read(spool: IO[bytes]) -> Iterator[_SpooledRound]:
+def _read(spool: IO[bytes]) -> Iterator[SettledRound]:
     spool.seek(0)
-    return map(msgspec.json.Decoder(_SpooledRound).decode, spool)
+    return map(msgspec.json.Decoder(SettledRound).decode, spool)
 
 
 def _manifest(topic_reader: TopicReader, number: int) -> tuple[Manifest, list[str]]:
@@ -162,32 +166,3 @@ def _manifest(topic_reader: TopicReader, number: int) -> tuple[Manifest, list[st
 
 def _to_the_end(horizon: int) -> Progress:
     return Progress(contexts=sys.maxsize, rewards=sys.maxsize, horizon=horizon)
-
-
-class _EligibleArms:
-    """Replays the catalogue beside the rounds, to say which arms each one could have had."""
-
-    def __init__(self, topic_reader: TopicReader) -> None:
-        records = topic_reader.records("catalogue", 0)
-        self._changes = deque((each.timestamp, decode_change(each.value)) for each in records)
-        self._catalogue = Catalogue()
-        self._offered: list[str] = []
-
-    def complete(self, spooled: _SpooledRound) -> LoggedRound:
-        catalogue, round_ = self._catalogue, spooled.round
-        while self._changes and self._changes[0][0] <= spooled.decided_at:
-            catalogue.apply(self._changes.popleft()[1])
-            self._offered = [arm for arm in catalogue.arms.ids if arm not in catalogue.arms.retired]
-        eligible, described = self._offered, {}
-        if spooled.eligible is not None:
-            items = [each if isinstance(each, dict) else {"id": each} for each in spooled.eligible]
-            described = {str(item["id"]): item.get("features") for item in items}
-            eligible = [arm for arm in described if arm not in catalogue.arms.retired]
-        # An arm may be shown after its retirement, until the worker has read that change.
-        round_.eligible = eligible + [arm for arm in round_.arms if arm not in eligible]
-        if catalogue.arms.features or any(described.values()):
-            features = (
-                (a, described.get(a) or catalogue.arms.features.get(a)) for a in round_.eligible
-            )
-            round_.arm_features = {arm: held for arm, held in features if held}
-        return round_

@@ -38,7 +38,8 @@ def evaluate(
     from evenhand.experiments import evaluation
     from evenhand.experiments.evaluation.display import display
     from evenhand.experiments.evaluation.target_policy import PolicySource, read_frozen
-    from evenhand.replay.logs import LogColumns, load_log
+    from evenhand.experiments.evaluation.usable_log import UsableLog
+    from evenhand.replay.logs import LogColumns, open_log
     from evenhand.streams.settings import load_settings
 
     settings = load_settings(reward_range=reward_range)
@@ -47,10 +48,9 @@ def evaluate(
         if str(file) in sources:
             raise InvalidInput(f"two policies have the label {str(file)!r}")
         sources[str(file)] = read_frozen(file)
-    log = load_log(
-        path, LogColumns(arm, reward, propensity, user, ignore or ()), settings.reward_range
-    )
-    with progress(path.name, len(log.rounds)) as advance:
+    layout = LogColumns(arm, reward, propensity, user, ignore or ())
+    log = UsableLog(open_log(path, layout, settings.reward_range))
+    with progress(path.name, len(log)) as advance:
         result = evaluation.evaluate(log, sources, seed, settings, advance)
     for note in result.notes:
         print(note, file=sys.stderr)

@@ -17,6 +17,10 @@ def export(
     format: Annotated[
         str | None, Option(help="parquet, jsonl or dsjson.", show_default="by the file's suffix")
     ] = None,
+    compact: Annotated[
+        bool,
+        Option("--compact", help="Write the catalogue once, not in every round. JSON Lines only."),
+    ] = False,
     broker: EmbeddedBroker = None,
     name: Name = None,
 ) -> None:
@@ -24,7 +28,8 @@ def export(
     from evenhand.operations.export import export as write
     from evenhand.streams.settings import load_settings
 
-    exported = write(load_settings(broker=broker, name=name), file, policies or (), format)
+    settings = load_settings(broker=broker, name=name)
+    exported = write(settings, file, policies or (), format, compact)
     print(f"Wrote {exported.rounds:,} rounds to {file}.")
     for count, reason in (
         (exported.open, "that have not settled yet"),

@@ -25,7 +25,7 @@ def warm_start(
 ) -> None:
     """Teach running workers from a log. However often it is run, each row is learned once."""
     from evenhand.dashboards.terminal import progress
-    from evenhand.replay.logs import LogColumns, load_log
+    from evenhand.replay.logs import LogColumns, load_shown
     from evenhand.replay.logs.warm_start import send_log
     from evenhand.replay.preflight import wait_for_roles
     from evenhand.streams.kafka.topics import wait_for_topics
@@ -39,7 +39,7 @@ def warm_start(
         served = wait_for_roles(settings, share_reader, policies or (), roles=["worker"])
         layout = LogColumns(arm, reward, propensity, user, ignore or ())
         config = share_reader.shares.complete()[0].config
-        log = load_log(path, layout, reward_range or config.reward_range)
+        log = load_shown(path, layout, reward_range or config.reward_range)
         with progress(path.name, len(log.rounds) * len(served)) as advance:
             outcome = send_log(settings, share_reader, log, served, advance)
     for note in (*log.notes, *outcome.notes):

@@ -5,17 +5,14 @@ from collections.abc import Callable, Mapping
 import msgspec
 import numpy as np
 
-from evenhand.bandits.policies.spec import parse_spec
 from evenhand.bandits.state.saved import SavedRecommender
-from evenhand.experiments.evaluation import diagnostics, estimators, passes
+from evenhand.experiments.evaluation import diagnostics, estimators, passes, reward_models
 from evenhand.experiments.evaluation.estimators import Estimate
 from evenhand.experiments.evaluation.target_policy import PolicySource, TargetPolicy
-from evenhand.replay.logs import Log
+from evenhand.experiments.evaluation.usable_log import UsableLog
+from evenhand.replay.logs import RoundSource
 from evenhand.streams.settings import Settings
 
-# With no bonus, LinUCB's index is a ridge regression's prediction.
-_REWARD_MODEL = parse_spec("linucb:alpha=0,ridge=10")
-_MOST_ARMS_MODELLED = 500  # a regression on every feature takes up to 1.4 MB an arm
 _DEFAULTS = Settings()
 
 
@@ -42,7 +39,7 @@ class Evaluation(msgspec.Struct):
 
 
 def evaluate(
-    log: Log,
+    log: RoundSource | UsableLog,
     sources: Mapping[str, PolicySource],
     seed: int = 0,
     settings: Settings = _DEFAULTS,
@@ -52,25 +49,28 @@ def evaluate(
 
     def start(source: PolicySource, stream: int) -> TargetPolicy:
         # A generator each, so that no result depends on which other policies are listed.
-        return TargetPolicy(source, settings, np.random.default_rng([seed, stream]))
+        return TargetPolicy(source, settings, np.random.default_rng([seed, stream]), departures)
 
-    log = diagnostics.usable(log)
-    rewards = np.array([round_.rewards[0] for round_ in log.rounds])
-    propensities = np.array([round_.propensities[0] for round_ in log.rounds])
-    offers = {id(round_.eligible): round_.eligible or () for round_ in log.rounds}
-    sees_features = len(set().union(*offers.values())) <= _MOST_ARMS_MODELLED
+    log = log if isinstance(log, UsableLog) else UsableLog(log)
+    rewards, propensities = log.rewards, log.propensities
+    # Arms are dropped only where they must be, as some policies go by how many there are.
+    departures = log.last_offered if len(log.last_offered) > settings.max_arms else {}
+    reward_model: reward_models.RewardModel = reward_models.MeanRewardModel(log.last_offered)
+    if len(log.last_offered) <= reward_models.MOST_ARMS_WITH_FEATURES:
+        reward_model = reward_models.FeatureRewardModel(start(reward_models.REGRESSION, 1))
     targets = [start(source, 1) for source in sources.values()]
-    scores = passes.score_rounds(log, targets, start(_REWARD_MODEL, 1), sees_features, advance)
-    targets.clear()
+    scores = passes.score_rounds(log, targets, reward_model, advance)
+    del targets, reward_model
 
     # Rejection sampling: this leaves every eligible arm the same chance of having been shown.
     draws = np.random.default_rng([seed, 2]).random(len(rewards))
-    sampled = (draws < propensities.min() / propensities).tolist()
+    sampled = draws < propensities.min() / propensities
+    replays = passes.replay(log, [start(source, 3) for source in sources.values()], sampled)
     shared_doubts, policies = list(diagnostics.doubts_about_log(log)), {}
     for number, (label, source) in enumerate(sources.items()):
         weights, expected = scores.chances[number] / propensities, scores.expected[number]
         terms = estimators.doubly_robust_terms(rewards, weights, expected, scores.predicted)
-        replayed = passes.replay(log, start(source, 3), sampled)
+        replayed = replays[number]
         policies[label] = PolicyEvaluation(
             frozen=isinstance(source, SavedRecommender),
             replay=estimators.wilson(replayed),

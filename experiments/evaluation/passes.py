@@ -1,16 +1,18 @@
 """Leading policies through a log. No round is learned from until it has been scored."""
 
+from array import array
 from collections.abc import Callable, Sequence
-from itertools import compress
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.numeric.layout import Floats
+from evenhand.experiments.evaluation.reward_models import RewardModel
 from evenhand.experiments.evaluation.target_policy import TargetPolicy
-from evenhand.replay.logs import Log
+from evenhand.experiments.evaluation.usable_log import UsableLog
 
 
 class RoundScores(NamedTuple):
@@ -22,38 +24,40 @@ class RoundScores(NamedTuple):
 
 
 def score_rounds(
-    log: Log,
+    log: UsableLog,
     targets: Sequence[TargetPolicy],
-    reward_model: TargetPolicy,
-    sees_features: bool,
+    reward_model: RewardModel,
     advance: Callable[[int], None],
 ) -> RoundScores:
     """Run each policy beside the logging one: it chooses, and then learns the logged outcome."""
-    shape = (len(targets), len(log.rounds))
-    scores = RoundScores(np.zeros(shape), np.zeros(shape), np.zeros(len(log.rounds)))
-    for row, logged in enumerate(log.rounds):
+    shape = (len(targets), len(log))
+    scores = RoundScores(np.zeros(shape), np.zeros(shape), np.zeros(len(log)))
+    offer: list[str] = []
+    for row, (place, logged) in enumerate(log):
         assert logged.eligible is not None
-        shown = logged.eligible.index(logged.arms[0])
+        if logged.eligible is not offer:
+            offer, position = logged.eligible, cache(logged.eligible.index)
+        shown = position(logged.arms[0])
         try:
-            reward_model.set_round(logged if sees_features else replace(logged, features={}))
-            predictions = np.minimum(np.maximum(reward_model.indices(), 0.0), 1.0)
-            reward_model.learn_logged(logged)
+            predictions = reward_model.predict_then_learn(logged, place)
             scores.predicted[row] = predictions[shown]
             for number, target in enumerate(targets):
-                target.set_round(logged)
+                target.set_round(logged, place)
                 chances = target.chances()
                 scores.chances[number, row] = chances[shown]
                 scores.expected[number, row] = chances @ predictions
                 target.choose()
                 target.learn_logged(logged)
         except InvalidInput as error:
-            raise log.error_at(row, error) from None
+            raise log.error_at(place, error) from None
         advance(1)
     return scores
 
 
-def replay(log: Log, target: TargetPolicy, sampled: Sequence[bool]) -> Floats:
-    """Return the rewards of the rounds where the policy chose as the log did, and learn only those.
+def replay(
+    log: UsableLog, targets: Sequence[TargetPolicy], sampled: NDArray[np.bool_]
+) -> list[Floats]:
+    """Return each policy's rewards in the rounds where it chose as the log did, and learn those.
 
     That needs every arm to be shown equally often, which the `sampled` rounds must ensure.
 
@@ -61,10 +65,11 @@ def replay(log: Log, target: TargetPolicy, sampled: Sequence[bool]) -> Floats:
     ----------
     Li, Chu, Langford and Wang (2011), arXiv:1003.5956.
     """
-    rewards = []
-    for logged in compress(log.rounds, sampled):
-        target.set_round(logged)
-        if target.choose() == logged.arms[0]:
-            rewards.append(logged.rewards[0])
-            target.learn_own(rewards[-1])
-    return np.array(rewards)
+    rewards = [array("d") for _ in targets]
+    for is_sampled, (place, logged) in zip(sampled, log, strict=True):
+        for target, earned in zip(targets, rewards, strict=True) if is_sampled else ():
+            target.set_round(logged, place)
+            if target.choose() == logged.arms[0]:
+                earned.append(logged.rewards[0])
+                target.learn_own(logged.rewards[0])
+    return [np.array(earned) for earned in rewards]

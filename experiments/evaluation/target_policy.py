@@ -1,12 +1,16 @@
 """A policy under evaluation, which is led through a log one round at a time."""
 
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from evenhand.bandits.catalogue.candidates import change_for, read_eligible
 from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import JoinConfig, RewardJoin
@@ -35,8 +39,13 @@ class TargetPolicy:
     """Call `set_round` with each round. The other methods are about the round that was last set."""
 
     def __init__(
-        self, source: PolicySource, settings: Settings, random: np.random.Generator
+        self,
+        source: PolicySource,
+        settings: Settings,
+        random: np.random.Generator,
+        departures: Mapping[str, int] | None = None,
     ) -> None:
+        """`departures` holds the place of the last round of each arm that may then be dropped."""
         saved = source if isinstance(source, SavedRecommender) else None
         spec = parse_spec(source.options.policy) if isinstance(source, SavedRecommender) else source
         limits = saved.options if saved else settings
@@ -47,18 +56,24 @@ class TargetPolicy:
         self._partition = Partition(self._registry, RewardJoin(JoinConfig(1, memory=1)))
         if saved:
             saved.restore(self._partition)
+        # The log alone says which arms were on offer, and how many.
+        self._table = self._registry.catalogue.arms
+        self._table.max_arms = sys.maxsize
+        self._table.tombstones.clear()
+        self._departures = departures or {}
+        self._described: dict[str, dict[str, Any]] = {}  # as the log last had each arm
         self._policy_partition = self._partition.policies[spec.label]
         self._is_frozen = saved is not None
         self._random = random
         self._offer: tuple[Any, Any] = (None, None)
         self._reseed()
 
-    def set_round(self, logged: LoggedRound) -> None:
+    def set_round(self, logged: LoggedRound, place: int = 0) -> None:
         """Take in what was known before the choice: the user, the features and the offer."""
         assert logged.eligible is not None
         if (logged.eligible, logged.arm_features) != self._offer:  # quick if they are shared
-            self._take_offer(logged.eligible, logged.arm_features)
-        x, _ = self._prepare(logged.features)
+            self._take_offer(logged.eligible, logged.arm_features, place)
+        x = self._registry.grow_and_encode(logged.features, self._model, 1)
         self._round = PendingDecision(
             self._model.spec.label, self._partition.row_of(logged.user), x
         )
@@ -78,8 +93,10 @@ class TargetPolicy:
             total += self._consider()[1]
         return self._aligned(total / DRAWS)
 
-    def choose(self) -> str:
-        """Make its own choice, of which some policies keep a record."""
+    def choose(self) -> str | None:
+        """Make its own choice, of which some policies keep a record. None if all are retired."""
+        if not len(self._arms):
+            return None
         self._partition.choose([self._round], [1], [self._arms.tobytes()])
         return self._round.arms[0]
 
@@ -95,19 +112,42 @@ class TargetPolicy:
             asked = (self._round.policy, logged.user, self._round.x)
             self._partition.learn_logged([self._partition.logged_round(*asked, *outcome)])
 
-    def _take_offer(self, eligible: list[str], described: dict[str, dict[str, Any]]) -> None:
-        offer: list[Any] = eligible
+    def _take_offer(
+        self, eligible: list[str], described: dict[str, dict[str, Any]], place: int
+    ) -> None:
+        table, self._offer = self._table, (eligible, described)
+        news: dict[str, Any] = {arm: None for arm in eligible if arm not in table.row_of}
+        if news and self._departures:
+            self._drop_arms_gone_by(place)
         if described and self._model.reads_arm_features:
-            offer = [{"id": arm, "features": described.get(arm)} for arm in eligible]
-        self._arms = np.frombuffer(self._prepare({}, offer)[1], np.int64).copy()
-        retired = self._registry.catalogue.arms.retired
-        self._is_offered = np.array([arm not in retired for arm in eligible])
-        self._offer = eligible, described
+            known = self._described
+            changed = {
+                a: described[a] for a in eligible if described.get(a, known.get(a)) != known.get(a)
+            }
+            known |= changed
+            news = {arm: changed.get(arm) for arm in eligible if arm in news or arm in changed}
+        if news:
+            named = read_eligible(
+                self._registry.catalogue, [{"id": a, "features": f} for a, f in news.items()]
+            )
+            if change := change_for(self._registry.catalogue, [named], self._registry.rules, True):
+                self._registry.apply([self._registry.check(change)])
+        rows = np.fromiter(map(table.row_of.__getitem__, eligible), np.int64, len(eligible))
+        self._is_offered = table.is_offered(rows, None)
+        self._arms = rows[self._is_offered]
 
-    def _prepare(self, features: dict[str, Any], eligible: Any = None) -> tuple[bytes, Any]:
-        return self._registry.grow_and_prepare(self._model, features, eligible)
+    def _drop_arms_gone_by(self, place: int) -> None:
+        """Free the rows of the arms that no later round offers, so that nothing of use is lost."""
+        gone = [arm for arm in self._table.row_of if self._departures.get(arm, place) < place]
+        if gone:
+            self._registry.apply([CatalogueChange(delete=gone)])
+            self._table.tombstones.clear()
+        for arm in gone:
+            self._described.pop(arm, None)
 
     def _consider(self) -> tuple[Floats, Floats]:
+        if not len(self._arms):
+            return np.zeros(0), np.zeros(0)
         return self._policy_partition.consider(self._round.x, self._round.user, self._arms)
 
     def _aligned(self, values: Floats) -> Floats:

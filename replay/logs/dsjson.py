@@ -39,6 +39,7 @@ class _DsjsonLine(msgspec.Struct):
     version: int | None = msgspec.field(name="_evenhand", default=None)
     user: str | int | None = msgspec.field(name="_user", default=None)
     policy: str | None = msgspec.field(name="_policy", default=None)
+    pinned: list[str] = msgspec.field(name="_pinned", default=[])
 
 
 def is_dsjson(record: Mapping[str, Any]) -> bool:
@@ -72,11 +73,12 @@ def from_dsjson(record: Mapping[str, Any], reward_range: Range) -> LoggedRound |
         policy=line.policy,
         time=milliseconds(line.time),
         features=_features(line.context),
-        eligible=arms,
+        eligible=[arm for arm in arms if arm not in line.pinned],
         arm_features={arm: features for arm, features in described if features},
         arms=[arms[index] for index, _, _ in slots],
         propensities=[propensity for _, propensity, _ in slots],
         rewards=[to_unit(0 - cost, UNIT if line.version else reward_range) for _, _, cost in slots],
+        pinned=line.pinned,
     )
 
 
@@ -101,6 +103,7 @@ def to_dsjson(round_: LoggedRound, rules: FeatureRules) -> dict[str, Any]:
         "_evenhand": 1,
         "_user": round_.user,
         "_policy": round_.policy,
+        "_pinned": round_.pinned or None,
     }
     about = {key: value for key, value in about.items() if value is not None}
     if len(shown) > 1:
@@ -110,7 +113,9 @@ def to_dsjson(round_: LoggedRound, rules: FeatureRules) -> dict[str, Any]:
                 shown, round_.propensities, round_.rewards, strict=True
             )
         ]
-        slots = [{"_id": str(slot)} for slot in range(len(shown))]
+        slots: list[dict[str, Any]] = [{"_id": str(slot)} for slot in range(len(shown))]
+        for slot, index in zip(slots, shown[: len(round_.pinned)], strict=False):
+            slot["_inc"] = [index]  # the only action that the slot may take
         return about | {"c": context | {"_slots": slots}, "_outcomes": outcomes}
     [index] = shown
     return {

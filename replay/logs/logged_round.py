@@ -1,10 +1,10 @@
 """A log and its rounds: what was asked, what was shown, and what it earned."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -27,11 +27,29 @@ class LoggedRound(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     policy: str | None = None  # the label of the policy that chose
     time: int | None = None  # milliseconds since 1970
     features: dict[str, Any] = {}
-    eligible: list[str] | None = None  # the arms on offer; None where the log does not say
+    eligible: list[str] | None = None  # the policy's candidates; None if the log does not say
     arm_features: dict[str, dict[str, Any]] = {}
     arms: list[str]
     propensities: list[float | None]
     rewards: list[float]  # in [0, 1]
+    pinned: list[str] = []  # the first of `arms`, which a rule placed and the policy did not choose
+
+
+class RoundSource(Protocol):
+    """A file's rounds, each with its place in it. They can be gone through again and again."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def unit(self) -> str:
+        """The word for a place."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What was assumed. It is complete once the rounds have been gone through."""
+
+    def __iter__(self) -> Iterator[tuple[int, LoggedRound]]: ...
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,9 @@ class Log:
     unit: str = "line"
     notes: list[str] = field(default_factory=list)
 
+    def __iter__(self) -> Iterator[tuple[int, LoggedRound]]:
+        return zip(self.places, self.rounds, strict=True)
+
     def where(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.places[row]}"
 
@@ -51,18 +72,19 @@ class Log:
         return InvalidInput(f"{self.where(row)}: {error}")
 
 
-def check_round(round_: LoggedRound) -> None:
+def check_round(round_: LoggedRound, eligible: Container[str]) -> None:
     """Refuse a round that contradicts itself. Its features are checked when it is learned."""
     arms = round_.arms
     if not arms or len(set(arms)) < len(arms):
         raise InvalidInput("arms must list at least one arm, and none twice")
     if not len(arms) == len(round_.propensities) == len(round_.rewards):
         raise InvalidInput(f"propensities and rewards need one entry for each of {len(arms)} arms")
-    eligible = set(arms if round_.eligible is None else round_.eligible)
+    if round_.pinned != arms[: len(round_.pinned)]:
+        raise InvalidInput("pinned must list the first of the arms shown, in their order")
     for arm, propensity in zip(arms, round_.propensities, strict=True):
         if propensity is not None and not 0 < propensity <= 1:
             raise InvalidInput(f"a propensity is null, or above 0 and at most 1, not {propensity}")
-        if arm not in eligible:
+        if not (round_.eligible is None or arm in eligible or arm in round_.pinned):
             raise InvalidInput(f"the arm {arm!r} was shown, but is not among the eligible ones")
 
 

@@ -26,6 +26,7 @@ class _NativeRecord(msgspec.Struct):
     propensities: list[float | None] | None = None
     rewards: list[float] | dict[str, float] | None = None
     reward: float | bool | None = None
+    pinned: Any = None  # a log of someone's own may have another field by this name
 
 
 def is_native(record: Mapping[str, Any]) -> bool:
@@ -46,17 +47,20 @@ def from_native(fields: Mapping[str, Any], reward_range: Range) -> LoggedRound:
     else:
         raise InvalidInput("it has no rewards; `evenhand export` joins decisions with theirs")
     eligible = [as_id(arm, "eligible") for arm in record.eligible or ()]
+    listed = record.pinned if isinstance(record.pinned, list) else ()
+    pinned = [as_id(arm, "pinned") for arm in listed]
     return LoggedRound(
         id=None if record.id is None else as_id(record.id, "id"),
         user=None if record.user is None else as_id(record.user, "user"),
         policy=record.policy,
         time=milliseconds(record.time) if isinstance(record.time, datetime | int) else None,
         features=_object(record.features, dict[str, Any]),
-        eligible=eligible or None,
+        eligible=eligible if eligible or (pinned and record.eligible == []) else None,
         arm_features=_object(record.arm_features, dict[str, dict[str, Any]]),
         arms=arms,
         propensities=record.propensities or [None] * len(arms),
         rewards=rewards,
+        pinned=pinned,
     )
 
 

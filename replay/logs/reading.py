@@ -1,9 +1,10 @@
 """Reading any log. Its content decides the format, not its name."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from io import BytesIO
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,18 @@ import msgspec
 import polars as pl
 
 from evenhand.bandits.errors import InvalidInput
+from evenhand.replay.logs.compact import CompactReader, is_compact, is_compact_fragment
 from evenhand.replay.logs.dsjson import from_dsjson, is_dsjson
-from evenhand.replay.logs.logged_round import UNIT, Log, LoggedRound, Range, check_round, earned
+from evenhand.replay.logs.json_lines import can_stream, read_lines
+from evenhand.replay.logs.logged_round import (
+    UNIT,
+    Log,
+    LoggedRound,
+    Range,
+    RoundSource,
+    check_round,
+    earned,
+)
 from evenhand.replay.logs.native import from_native, is_native
 from evenhand.replay.logs.tabular import LogColumns, read_tabular
 from evenhand.replay.tables.decoding import decode, read_bytes
@@ -21,6 +32,7 @@ from evenhand.replay.tables.records import (
     is_json,
     is_parquet,
     json_records,
+    line_records,
     parquet_errors,
 )
 from evenhand.replay.tables.workbook import is_workbook
@@ -37,6 +49,7 @@ def read_log(
     user: str | None = None,
     ignore: Sequence[str] = (),
     reward_range: Range = UNIT,
+    arm_features: bool = False,
 ) -> list[dict[str, Any]]:
     """Check a whole log, and return its rounds as `Recommender.warm_start` takes them.
 
@@ -50,6 +63,8 @@ def read_log(
         A table's columns that are not features.
     reward_range
         The Recommender's. A table's rewards must lie in it, and an export's are brought to it.
+    arm_features
+        Also give each round the features of its arms, where the log has them.
     """
     layout = LogColumns(
         arm, reward, propensity, user, [ignore] if isinstance(ignore, str) else ignore
@@ -62,57 +77,122 @@ def read_log(
             "propensities": round_.propensities,
             **earned(round_, reward_range),
             "reward_range": reward_range,  # so that a Recommender with another one can refuse it
+            **({"arm_features": round_.arm_features} if arm_features else {}),
         }
-        for round_ in load_log(Path(path), layout, reward_range).rounds
+        for round_ in load_shown(Path(path), layout, reward_range).rounds
     ]
 
 
 def load_log(path: Path, layout: LogColumns = _USUAL, reward_range: Range = UNIT) -> Log:
-    """Read at least one round. Rewards that are not yet in [0, 1] come from `reward_range`."""
+    """Read a whole log into memory."""
+    return _collect(open_log(path, layout, reward_range), lambda round_: round_)
+
+
+def load_shown(path: Path, layout: LogColumns = _USUAL, reward_range: Range = UNIT) -> Log:
+    """As `load_log`, but keep nothing about the arms that were not shown: enough to learn from."""
+
+    def shown(round_: LoggedRound) -> LoggedRound:
+        described = round_.arm_features
+        kept = {arm: described[arm] for arm in round_.arms if arm in described}
+        return msgspec.structs.replace(round_, eligible=None, arm_features=kept)
+
+    return _collect(open_log(path, layout, reward_range), shown)
+
+
+def open_log(path: Path, layout: LogColumns = _USUAL, reward_range: Range = UNIT) -> RoundSource:
+    """Open a log of at least one round. Rewards not yet in [0, 1] come from `reward_range`.
+
+    A table is checked now. Any other log is checked as its rounds are gone through.
+    """
     if not -1e12 <= reward_range[0] < reward_range[1] <= 1e12:
         raise InvalidInput(f"the reward range must be LOW then HIGH, got {reward_range}")
-    content = read_bytes(path)
-    unit, records = _records(path, content)
-    first = next(records, None)
-    if not (first and (is_native(first[1]) or is_dsjson(first[1]))):
-        del records  # and the file's text with it
-        return read_tabular(path, content, layout, reward_range)
-    del content
+    content = None if can_stream(path) else read_bytes(path)
+    records = partial(_records, path, content)
+    unit, found = records()
+    place, first = next(found, (0, {}))
+    del found  # and the file's text with it
+    if is_compact_fragment(first):
+        raise InvalidInput(
+            f"{path}, {unit} {place}: this is from a compact log, but the line that starts one is "
+            "missing; such a log can be read only from its start"
+        )
+    if not (is_compact(first) or is_native(first) or is_dsjson(first)):
+        whole = read_bytes(path) if content is None else content
+        return read_tabular(path, whole, layout, reward_range)
     if any(layout):
         raise InvalidInput(f"{path} is not a plain table, so it has no columns to name or ignore")
-    return _from_records(path, unit, chain([first], records), is_native(first[1]), reward_range)
+    return _RecordLog(path, unit, lambda: records()[1], first, reward_range)
 
 
-def _from_records(
-    path: Path, unit: str, records: Iterable[tuple[int, Any]], native: bool, reward_range: Range
-) -> Log:
-    rounds: list[LoggedRound] = []
-    places, skipped = [], 0
-    for place, record in records:
-        try:
-            round_ = (from_native if native else from_dsjson)(record, reward_range)
-            if round_ is None:
-                skipped += 1
-                continue
-            check_round(round_)
-        except (InvalidInput, msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise InvalidInput(f"{path}, {unit} {place}: {str(error).replace('$.', '')}") from None
-        round_.eligible = round_.eligible and list(dict.fromkeys(round_.eligible))
-        # An offer seldom changes. Shared, it takes little memory and is quick to compare.
-        if rounds and round_.eligible == rounds[-1].eligible:
-            round_.eligible = rounds[-1].eligible
-        if rounds and round_.arm_features == rounds[-1].arm_features:
-            round_.arm_features = rounds[-1].arm_features
-        rounds.append(round_)
+@dataclass
+class _RecordLog:
+    """A log that is parsed anew each time that it is gone through."""
+
+    path: Path
+    unit: str
+    records: Callable[[], Records]
+    first: dict[str, Any]
+    reward_range: Range
+    notes: list[str] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[tuple[int, LoggedRound]]:
+        parse, offers, rounds, others = self._parser(), _SharedOffers(), 0, 0
+        for place, record in self.records():
+            try:
+                if (round_ := parse(record)) is None:
+                    others += 1
+                    continue
+                offers.share(round_)
+                check_round(round_, offers.members)
+            except (InvalidInput, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                cause = str(error).replace("$.", "")
+                raise InvalidInput(f"{self.path}, {self.unit} {place}: {cause}") from None
+            rounds += 1
+            yield place, round_
+        if not rounds:
+            raise InvalidInput(f"{self.path} holds no round that was shown")
+        if others and not is_compact(self.first):
+            self.notes = [f"Skipped {others:,} lines: rounds never shown, or stray rewards."]
+
+    def _parser(self) -> Callable[[dict[str, Any]], LoggedRound | None]:
+        if is_compact(self.first):
+            return CompactReader().read
+        parse = from_native if is_native(self.first) else from_dsjson
+        return lambda record: parse(record, self.reward_range)
+
+
+class _SharedOffers:
+    """An offer seldom changes. Shared, it takes little memory and is quick to compare."""
+
+    def __init__(self) -> None:
+        self.members: dict[str, None] = {}
+        self._given: list[str] | None = None
+        self._eligible: list[str] | None = None
+        self._described: dict[str, dict[str, Any]] = {}
+
+    def share(self, round_: LoggedRound) -> None:
+        if (given := round_.eligible) is not self._given:
+            if given != self._given:
+                self.members = dict.fromkeys(given or ())
+                self._eligible = given and list(self.members)
+            self._given = given
+        if round_.arm_features is not self._described and round_.arm_features != self._described:
+            self._described = round_.arm_features
+        round_.eligible, round_.arm_features = self._eligible, self._described
+
+
+def _collect(source: RoundSource, keep: Callable[[LoggedRound], LoggedRound]) -> Log:
+    rounds, places = [], []
+    for place, round_ in source:
+        rounds.append(keep(round_))
         places.append(place)
-    if not rounds:
-        raise InvalidInput(f"{path} holds no round that was shown")
-    notes = [f"Skipped {skipped:,} lines: rounds never shown, or stray rewards."] if skipped else []
-    return Log(path, rounds, places, unit, notes)
+    return Log(source.path, rounds, places, source.unit, source.notes)
 
 
-def _records(path: Path, content: bytes) -> tuple[str, Records]:
+def _records(path: Path, content: bytes | None) -> tuple[str, Records]:
     """Return the word for a place in the file, and its records if it is made of them."""
+    if content is None:
+        return "line", line_records(path, read_lines(path))
     if is_parquet(content):
         return "row", _parquet_records(path, content)
     text = "" if is_workbook(content) else decode(path, content)[0]

@@ -1,8 +1,9 @@
 """Writing a log, in bounded memory. The file is replaced whole or not at all."""
 
+import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,6 +13,7 @@ import polars as pl
 
 from evenhand.bandits.errors import Failure, InvalidInput, unknown
 from evenhand.bandits.inputs.features import FeatureRules
+from evenhand.replay.logs.compact import RoundWithCatalogue, compact_lines
 from evenhand.replay.logs.dsjson import to_dsjson
 from evenhand.replay.logs.logged_round import LoggedRound
 
@@ -39,7 +41,9 @@ _SCHEMA = pl.Schema(
 )
 
 
-def log_format(path: str | os.PathLike[str], format: str | None = None) -> str:
+def log_format(
+    path: str | os.PathLike[str], format: str | None = None, compact: bool = False
+) -> str:
     """Return the format that `write_log` would use, or raise why the log cannot go there."""
     path = Path(path)
     if path.exists() and not path.is_file():
@@ -47,7 +51,11 @@ def log_format(path: str | os.PathLike[str], format: str | None = None) -> str:
     if not path.parent.is_dir():
         raise InvalidInput(f"cannot write {path}: there is no folder {path.parent}")
     name = (format or path.suffix.removeprefix(".")).lower()
-    if (name := _ALIASES.get(name, name)) in FORMATS:
+    name = _ALIASES.get(name, name)
+    if compact and name != "jsonl":
+        remedy = "leave out --format" if format else f"end the name {path.name!r} in .jsonl"
+        raise InvalidInput(f"a compact log is JSON Lines; {remedy}")
+    if name in FORMATS:
         return name
     if format:
         raise unknown("format", format, FORMATS)
@@ -64,35 +72,46 @@ def write_log(
 
     DSJSON holds features as a model sees them, so it takes the settings' `rules`.
     """
-    format, target = log_format(path, format), Path(path).resolve()
+    format = log_format(path, format)
+    with _replacing(path) as draft:
+        if format == "parquet":
+            return _write_parquet(draft, iter(rounds))
+        if format == "dsjson":
+            return _write_lines(draft, (to_dsjson(round_, rules) for round_ in rounds))
+        return _write_lines(draft, rounds)
+
+
+def write_compact_log(path: str | os.PathLike[str], rounds: Iterable[RoundWithCatalogue]) -> int:
+    """Write a compact log, and return how many rounds it holds."""
+    numbers = itertools.count()
+    with _replacing(path) as draft:
+        _write_lines(draft, compact_lines(each for each, _ in zip(rounds, numbers, strict=False)))
+    return next(numbers)
+
+
+@contextmanager
+def _replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft, in a folder of its own, which then takes the file's place."""
+    target = Path(path).resolve()
     try:
         scratch = TemporaryDirectory(dir=target.parent, prefix=".evenhand-")
     except OSError as error:
         raise InvalidInput(f"cannot write {path}: {error.strerror}") from error
     with scratch:
-        draft = Path(scratch.name) / "log"
         try:
-            if format == "parquet":
-                count = _write_parquet(draft, iter(rounds))
-            elif format == "dsjson":
-                count = _write_lines(draft, rounds, lambda round_: to_dsjson(round_, rules))
-            else:
-                count = _write_lines(draft, rounds, lambda round_: round_)
+            yield (draft := Path(scratch.name) / "log")
             with draft.open("r+b") as written:
                 os.fsync(written.fileno())
             draft.replace(target)
         except (OSError, pl.exceptions.ComputeError) as error:
             raise Failure(f"cannot write {path}: {error}") from error
-    return count
 
 
-def _write_lines(
-    path: Path, rounds: Iterable[LoggedRound], shape: Callable[[LoggedRound], Any]
-) -> int:
+def _write_lines(path: Path, values: Iterable[Any]) -> int:
     count = 0
     with path.open("wb") as file:
-        for round_ in rounds:
-            file.write(_encode(shape(round_)) + b"\n")
+        for value in values:
+            file.write(_encode(value) + b"\n")
             count += 1
     return count
 
@@ -100,13 +119,17 @@ def _write_lines(
 def _write_parquet(path: Path, rounds: Iterator[LoggedRound]) -> int:
     pieces: list[pl.LazyFrame] = [pl.LazyFrame(schema=_SCHEMA)]
     count = 0
-    while batch := list(islice(rounds, _ROWS_AT_ONCE)):
+    while batch := list(itertools.islice(rounds, _ROWS_AT_ONCE)):
         columns = {name: [getattr(round_, name) for round_ in batch] for name in _SCHEMA}
         for name in _JSON_COLUMNS:
             columns[name] = [_encode(value).decode() for value in columns[name]]
+        frame = pl.DataFrame(columns, _SCHEMA, strict=False)
+        if any(round_.pinned for round_ in batch):
+            pinned = [round_.pinned or None for round_ in batch]
+            frame = frame.with_columns(pl.Series("pinned", pinned, pl.List(pl.String)))
         piece = path.with_name(str(count))
-        pl.DataFrame(columns, _SCHEMA, strict=False).write_parquet(piece, compression="lz4")
+        frame.write_parquet(piece, compression="lz4")
         pieces.append(pl.scan_parquet(piece, glob=False))
         count += len(batch)
-    pl.concat(pieces).sink_parquet(path)
+    pl.concat(pieces, how="diagonal").sink_parquet(path)
     return count

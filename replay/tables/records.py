@@ -6,7 +6,7 @@ A column is a vector if each of its lists holds equally many numbers, and more t
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -65,9 +65,13 @@ def json_records(path: Path, text: str) -> tuple[str, Records]:
     """Read one object per line, or one array of objects. Return the word for a place, too."""
     if text.lstrip().startswith("["):
         return "record", _objects(path, "record", enumerate(_parse(path, text, 1), 1))
-    lines = enumerate(text.split("\n"), 1)
-    values = ((number, _parse(path, line, number)) for number, line in lines if line.strip())
-    return "line", _objects(path, "line", values)
+    return "line", line_records(path, text.split("\n"))
+
+
+def line_records(path: Path, lines: Iterable[str]) -> Records:
+    numbered = enumerate(lines, 1)
+    values = ((number, _parse(path, line, number)) for number, line in numbered if line.strip())
+    return _objects(path, "line", values)
 
 
 def _objects(path: Path, unit: str, values: Iterator[tuple[int, Any]]) -> Records:

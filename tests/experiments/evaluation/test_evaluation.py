@@ -8,8 +8,14 @@ from evenhand import InvalidInput, Recommender, read_log
 from evenhand.bandits.policies.spec import parse_spec, parse_specs
 from evenhand.bandits.state.saved import read_saved
 from evenhand.experiments.evaluation import evaluate
+from evenhand.experiments.evaluation.reward_models import (
+    REGRESSION,
+    FeatureRewardModel,
+    MeanRewardModel,
+)
 from evenhand.experiments.evaluation.target_policy import TargetPolicy
-from evenhand.replay.logs import write_log
+from evenhand.experiments.evaluation.usable_log import UsableLog
+from evenhand.replay.logs import LoggedRound, open_log, write_log
 from evenhand.streams.settings import Settings
 from tests.replay.logs.sample_log import ARMS, HIT, MISS, as_log, make_rounds
 from tests.support import evenhand
@@ -107,6 +113,7 @@ def changed(count=300, **fields):
         (make_rounds(9) + changed(1, propensities=[None]), "1 of 10 rounds, first at line 10"),
         (changed(propensities=[1.0]), "deterministic.*explore"),
         (make_rounds(5) + changed(1, propensities=[1e-300]), "line 6 is 1e-300"),
+        (changed(arms=["gift"], pinned=["gift"]), "in 300 rounds a rule pinned the top slot"),
         (make_rounds(1), "only one round"),
         (make_rounds(5) + changed(1, features={"at": 1e12}), "line 6: feature 'at'"),
     ],
@@ -153,6 +160,53 @@ def test_lists_are_judged_on_their_top_slot_and_it_says_so():
     assert result.policies["linucb"] == evaluate_one(rounds) and "top slot" in result.notes[0]
 
 
+def passing_arms(count):
+    """Four arms are on offer, of which one changes every fifth round. Only "concert" pays."""
+    random, rounds = np.random.default_rng(0), []
+    for number in range(count):
+        eligible = ["concert", *(f"story-{number // 5 + n}" for n in range(3))]
+        arm = eligible[random.integers(4)]
+        outcome = {"arms": [arm], "propensities": [0.25], "rewards": [float(arm == "concert")]}
+        rounds.append(LoggedRound(features={"likes": ["jazz"]}, eligible=eligible, **outcome))
+    return rounds
+
+
+def test_a_log_may_hold_more_arms_than_fit_at_once(tmp_path):
+    saved = Recommender("linucb:alpha=0", ["concert", "story-50", "story-51"], max_arms=3)
+    saved.warm_start([{"arms": ["concert"], "reward": 1}])
+    saved.delete_arms(["story-50"])
+    sources = {"frozen": frozen(saved, tmp_path), "learning": parse_spec("linucb:alpha=0")}
+    log = as_log(passing_arms(600))
+    # The memory is enough for a few dozen of the 123 arms.
+    tight = evaluate(log, sources, settings=Settings(max_arms=10, model_memory=0.05))
+    roomy = evaluate(log, sources)
+    for label, policy in tight.policies.items():
+        assert policy.doubly_robust.value == pytest.approx(
+            roomy.policies[label].doubly_robust.value
+        )
+        assert policy.ips == roomy.policies[label].ips and policy.snips.value > 0.95
+    with pytest.raises(InvalidInput, match="model_memory"):
+        evaluate(log, sources, settings=Settings(model_memory=0.05))
+
+
+def test_a_round_whose_candidates_a_saved_recommender_all_retired_earns_it_nothing(
+    trained, tmp_path
+):
+    trained.retire_arms(["concert", "museum"])
+    narrow = changed(eligible=ARMS[:2], arms=["museum"], propensities=[0.5])
+    policy = evaluate_one(make_rounds(300) + narrow, frozen(trained, tmp_path))
+    assert policy.mean_weight == pytest.approx(0.5, abs=0.15)
+    assert "weights average" in policy.doubts[-1]
+
+
+def test_a_file_that_is_replaced_between_passes_is_refused(tmp_path):
+    write_log(path := tmp_path / "log.jsonl", make_rounds(50))
+    log = UsableLog(open_log(path))
+    write_log(path, make_rounds(50, seed=1))
+    with pytest.raises(InvalidInput, match="changed while it was being read"):
+        evaluate(log, parse_specs(["random"]))
+
+
 def test_the_command(trained, tmp_path):
     write_log(path := tmp_path / "log.parquet", make_rounds(1000))
     trained.save(tmp_path / "saved")
@@ -165,3 +219,12 @@ def test_the_command(trained, tmp_path):
     shown = evenhand(*arguments, cwd=tmp_path).stdout
     assert "saved: better than the logging policy" in shown
     assert f"{policies['saved']['doubly_robust']['value']:.3f}" in shown
+
+
+def test_the_reward_model_without_features_is_the_same_regression():
+    regression = TargetPolicy(REGRESSION, Settings(), np.random.default_rng(0))
+    general, quick = FeatureRewardModel(regression), MeanRewardModel(ARMS[::-1])
+    for round_ in changed(50, features={}):
+        expected = general.predict_then_learn(round_, 0)
+        assert quick.predict_then_learn(round_, 0) == pytest.approx(expected, abs=1e-12)
+    assert expected.min() > 0

@@ -114,6 +114,14 @@ def test_vowpal_wabbit_learns_from_our_lists(tmp_path):
         assert best == TASTES.index(round_.features["likes"][0])
 
 
+def test_vowpal_wabbit_keeps_a_pinned_arm_in_its_slot(tmp_path):
+    pin = {"pinned": ["gift"], "propensities": [1.0, 0.5], "rewards": [0.0, 1.0]}
+    rounds = [replace(round_, arms=["gift", *round_.arms], **pin) for round_ in make_rounds(20)]
+    write_log(path := tmp_path / "log.dsjson", rounds)
+    workspace = train_vowpal_wabbit(path, "--ccb_explore_adf")
+    assert workspace.predict(workspace.parse(path.read_text().split("\n")[0]))[0] == [(3, 1.0)]
+
+
 def test_dsjson_in_personalizers_shape(tmp_path):
     actions = [
         {"_tag": arm, "i": {"constant": 1, "id": arm}, "j": [{"spice": n}]}
