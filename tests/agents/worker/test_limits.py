@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from evenhand.agents.worker.catalogue_checkpoints import CatalogueCheckpointer
 from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput, StateMismatch
 from evenhand.streams.headers import EventOrigin
@@ -155,6 +156,7 @@ def test_what_format_1_workers_added_beyond_their_limit_is_set_aside(monkeypatch
         await run_together(workers)
         return workers
 
+    monkeypatch.setattr(CatalogueCheckpointer, "segments", lambda _: {})  # format 1 had none
     log = MemoryLog(monkeypatch, partitions=2)
     for worker in asyncio.run(scenario()):
         catalogue = worker.replica.registry.catalogue
@@ -168,7 +170,7 @@ def test_a_catalogue_that_callers_have_filled_does_not_stop_a_start(monkeypatch,
         return await MemoryWorker(log, settings_with(policy=("random",), arms=arms)).start()
 
     async def scenario():
-        log.send("contexts", id="e", eligible=[*range(9_999)])
+        log.send("rewards", type="add_arms", arms=[*range(9_999)])
         await run_together([await start("a")])
         log.append("t.catalogue", 0, None, b"not a change")
         worker = await start("a", "b")

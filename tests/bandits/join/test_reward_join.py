@@ -24,7 +24,7 @@ def run(*signals, read_first=False, deferred=False, after_wait=False, arms=("a",
     settled += join.expire(1000)
     assert not join.rounds and not join.early and join.open_count == 0
     outcomes = {outcome: count for outcome, count in join.outcomes.items() if count}
-    return [round_.rewards for round_ in settled if round_], outcomes
+    return [round_.rewards for round_ in settled if round_ and round_.active], outcomes
 
 
 @pytest.mark.parametrize("read_first", [False, True])
