@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from evenhand.bandits.inputs.features import CELL
+from evenhand.bandits.numeric.cells import CELL
 from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import Request
 from evenhand.bandits.state.policy_partition import PolicyPartition

@@ -227,7 +227,7 @@ class Recommender:
         self, arms: Arms, *, published: Time | None = None, expires: Time | None = None
     ) -> None:
         """Offer new arms, bring back retired ones, or give arms new features or a new lifetime."""
-        self._change(offering(arms, published, expires))
+        self._change(offering(arms, published, expires, self._registry.catalogue.arm_columns))
 
     def retire_arms(self, arms: Iterable[Id]) -> None:
         """Stop offering these arms. What was learned about them is kept."""

@@ -1,9 +1,10 @@
 """What arms added midway earn in their first plays, under `hybrid-linucb` and `linucb`.
 
-    python -m benchmarks.new_arms [--seeds 20]
+    python -m benchmarks.new_arms [--seeds 20] [--embedding 384]
 
 A third of the arms, drawn anew for each seed, are held back and then added with their features.
-Both policies meet the same users and the same luck. The output is a Markdown table.
+Both policies meet the same users and the same luck. With `--embedding`, `hybrid-linucb` is
+compared with itself when every arm also has a vector. The output is a Markdown table.
 """
 
 import argparse
@@ -34,6 +35,16 @@ def generated_items() -> Dataset:
     return replace(users, arms=tuple(arm_features), payoffs=payoffs, arm_features=arm_features)
 
 
+def with_embedding(dataset: Dataset, size: int, seed: int) -> Dataset:
+    """Give each arm a vector of standard normal numbers, which says nothing about it."""
+    vectors = np.random.default_rng([seed, size]).normal(size=(len(dataset.arms), size)).tolist()
+    arm_features = {
+        arm: {"embedding": vector, **dataset.arm_features[arm]}
+        for arm, vector in zip(dataset.arms, vectors, strict=True)
+    }
+    return replace(dataset, arm_features=arm_features)
+
+
 def first_earnings(dataset: Dataset, policy: str, seed: int, midway: int = 3000) -> float:
     """Return the mean reward of the new arms' FIRST_PLAYS, or of those made in `midway` rounds."""
     order = np.random.default_rng(seed).permutation(dataset.arms).tolist()
@@ -56,10 +67,19 @@ def first_earnings(dataset: Dataset, policy: str, seed: int, midway: int = 3000)
     return float(np.mean([*chain.from_iterable(earned.values())]))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
-    seeds = range(parser.parse_args().seeds)
+def compare_embedding(seeds: range, size: int) -> None:
+    print("| data | without the vector | with it | ratio |")
+    print("|---" * 4 + "|")
+    for dataset in (generated_items(), load_dataset("rsasm")):
+        plain = np.mean([first_earnings(dataset, "hybrid-linucb", seed) for seed in seeds])
+        embedded = np.mean(
+            [first_earnings(with_embedding(dataset, size, n), "hybrid-linucb", n) for n in seeds]
+        )
+        ratio = embedded / plain
+        print(f"| {dataset.name} | {plain:.3f} | {embedded:.3f} | {ratio:.2f} |", flush=True)
+
+
+def compare_policies(seeds: range) -> None:
     print("| data | ridges | `hybrid-linucb` | `linucb` | difference | 95% interval |")
     print("|---" * 6 + "|")
     earnings = cache(first_earnings)
@@ -71,6 +91,17 @@ def main() -> None:
             means = f"{np.mean(hybrid):.3f} | {np.mean(plain):.3f} | {(low + high) / 2:+.3f}"
             interval = f"{low:+.3f} to {high:+.3f}"
             print(f"| {dataset.name} | {ours}, {theirs} | {means} | {interval} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--embedding", type=int, metavar="SIZE")
+    options = parser.parse_args()
+    if options.embedding:
+        compare_embedding(range(options.seeds), options.embedding)
+    else:
+        compare_policies(range(options.seeds))
 
 
 if __name__ == "__main__":

@@ -132,6 +132,7 @@ class WorkerGauges(msgspec.Struct, frozen=True, kw_only=True):
     share_age: float = 0.0  # seconds, the oldest
     columns: int = 0
     hashed_features: int = 0  # a running count of values that fell in shared hashed columns
+    limited_fields: tuple[str, ...] = ()  # few, since each has used up a share of the columns
 
 
 class WorkerMetrics(Collector):
@@ -179,11 +180,13 @@ class WorkerMetrics(Collector):
         now = self._gauges
         # Copies, since a scrape may come from another thread while a batch adds a key.
         decisions, rejections = dict(self._decisions), dict(self._rejections)
+        limited = dict.fromkeys(now.limited_fields, 1)
         labelled = (
             ("decisions_total", "Decisions made", _by("policy", decisions)),
             ("reward_outcomes_total", "Rewards by outcome", _by("outcome", self._outcomes)),
             ("rejections_total", "Events refused, by field", _by("reason", rejections)),
             ("lag", "Records not yet read", _by("topic", now.lag)),
+            ("limited_field", "1 for a field that gets no more columns", _by("field", limited)),
         )
         plain = (
             ("forwarded_total", "Events passed on to their user's partition", self._forwarded),

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import offering
-from evenhand.bandits.inputs.features import CELL, FeatureRules, flatten
+from evenhand.bandits.inputs.features import FeatureRules, flatten
 from evenhand.bandits.kernels.batches import BoundSlot
 from evenhand.bandits.metrics.measures import UnservedRule, measure
 from evenhand.bandits.metrics.tallies import RoundTallies
+from evenhand.bandits.numeric.cells import CELL
 from evenhand.bandits.numeric.jit import specialise
 from evenhand.bandits.numeric.layout import Floats, Ints, Records
 from evenhand.bandits.policies.spec import parse_spec

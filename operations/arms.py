@@ -2,9 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -12,6 +12,7 @@ from evenhand.bandits.catalogue.arm_table import ArmTable
 from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import unknown
 from evenhand.bandits.inputs.attributes import Attributes
+from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.streams.kafka.connections import admin_client, plain_errors
 from evenhand.streams.kafka.topics import ensure_topics, members_of
 from evenhand.streams.settings import Settings
@@ -63,9 +64,19 @@ def list_arms(settings: Settings, only: Sequence[str] = ()) -> list[ArmStatus]:
     ]
 
 
-def change_arms(settings: Settings, change: CatalogueChange) -> ChangeResult:
-    """Make a change, and wait for the workers, so that the caller's next context meets it."""
+def change_arms(
+    settings: Settings, change: CatalogueChange, features: Mapping[str, Any] | None = None
+) -> ChangeResult:
+    """Make a change, and wait for the workers, so that the caller's next context meets it.
+
+    `features` holds those of the change's arms as they were given. They are read again if the
+    catalogue has lists with columns of their own, which a vector must then go on using.
+    """
     with _share_reader(settings) as share_reader:
+        columns = share_reader.catalogue.arm_columns
+        for arm, given in features.items() if features and columns.lists else ():
+            if given:
+                change.describe(arm, given, FeatureRules(), columns)
         share_reader.catalogue.check_known((*change.retire, *change.delete))
         end = publish_change(settings, share_reader, change)
         confirmation = _wait_for_workers(settings, share_reader, end)

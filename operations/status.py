@@ -51,6 +51,7 @@ class Status(msgspec.Struct, omit_defaults=True):
     comparisons: list[PolicyComparison]
     warnings: list[str]
     unserved: dict[str, Any] | None = None  # a LeftOut for each policy
+    limited_fields: list[str] = []  # those that have used up their share of the feature columns
 
 
 def status(settings: Settings, with_unserved: bool = False) -> Status:
@@ -82,6 +83,7 @@ def status(settings: Settings, with_unserved: bool = False) -> Status:
             policies,
             comparisons=[],
             warnings=[] if workers else ["no worker is serving this name"],
+            limited_fields=list(share_reader.catalogue.columns.limited),
         )
         if with_unserved or len(policies) > 1:
             try:

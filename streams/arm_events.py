@@ -9,7 +9,7 @@ from evenhand.streams.events import Feedback
 def change_of(event: Feedback, catalogue: Catalogue) -> CatalogueChange:
     """Check an event whose `type` is one of `ARM_EVENTS`, and return what it asks for."""
     if event.type == "add_arms":
-        change = offering(event.arms, event.published, event.expires)
+        change = offering(event.arms, event.published, event.expires, catalogue.arm_columns)
         catalogue.check_open(change.offer)
         return change
     arms = as_ids(event.arms, "arms")

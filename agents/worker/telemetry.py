@@ -37,7 +37,7 @@ class MetricsReporter:
         for task in tasks:
             self.collect(task.processor)
         self._warn_of_clicks_only([task.processor for task in tasks])
-        now, columns = time.monotonic(), replica.registry.catalogue.columns
+        now, catalogue = time.monotonic(), replica.registry.catalogue
         shared = min(
             (manifest.time for manifest in replica.shares.latest().values()), default=broker_time
         )
@@ -48,8 +48,9 @@ class MetricsReporter:
                 open_decisions=sum(t.processor.partition.join.open_count for t in tasks),
                 snapshot_age=now - min((t.saved_at or now for t in tasks), default=now),
                 share_age=max(0, broker_time - shared) / 1000,
-                columns=columns.width(),
-                hashed_features=columns.hashed_values,
+                columns=catalogue.columns.width(),
+                hashed_features=catalogue.columns.hashed_values + catalogue.hashed_arm_values,
+                limited_fields=tuple(catalogue.columns.limited),
             )
         )
 

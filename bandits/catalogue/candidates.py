@@ -3,11 +3,13 @@
 The worker, the gateway's fallback and the export all ask here, so they cannot disagree.
 """
 
+import math
 import zlib
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
@@ -63,13 +65,20 @@ def read_eligible(catalogue: Catalogue, eligible: Any, time: float | None = None
 
 
 def change_for(
-    catalogue: Catalogue, named: Sequence[NamedArms], rules: FeatureRules, keep_features: bool
+    catalogue: Catalogue,
+    named: Sequence[NamedArms],
+    rules: FeatureRules,
+    keep_features: bool,
+    room: float = math.inf,
 ) -> CatalogueChange | None:
-    """Return what the catalogue needs before it can serve these arms, if anything."""
+    """Return what the catalogue needs before it can serve these arms, if anything.
+
+    Their new features may take `room` bytes, as they are stored.
+    """
     change = CatalogueChange(arms=list(dict.fromkeys(arm for each in named for arm in each.new)))
     catalogue.check_open(change.arms, "eligible")
     for arm, features in (item for each in named for item in each.features.items()):
-        change.describe(arm, features, rules)
+        change.describe(arm, features, rules, catalogue.arm_columns)
         flat, attributes = change.arm_features[arm], change.attributes[arm]
         is_known = flat == catalogue.arms.features.get(arm, {}) and (
             attributes == catalogue.attribute_index.attributes(arm)
@@ -77,6 +86,9 @@ def change_for(
         # Each change is a record for good, so skip features that nothing would read.
         if is_known or not keep_features:
             del change.arm_features[arm], change.attributes[arm]
+        elif (room := room - len(msgspec.json.encode((flat, attributes)))) < 0:
+            problem = "these arms' new features are too large for one request to store"
+            raise InvalidInput(f"{problem}; shorten their names, or add the arms first", "eligible")
     return change if change.arms or change.arm_features else None
 
 

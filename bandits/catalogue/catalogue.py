@@ -15,11 +15,9 @@ import msgspec
 from evenhand.bandits.catalogue.arm_table import ArmPlan, ArmTable, ArmTableState
 from evenhand.bandits.catalogue.attribute_index import AttributeIndex
 from evenhand.bandits.catalogue.change import CatalogueChange, CatalogueSizes
+from evenhand.bandits.catalogue.columns import ArmFeatureColumns, FeatureColumns
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.inputs.features import FeatureColumns
 from evenhand.bandits.numeric.layout import Floats
-
-_NAMED_ARM_COLUMNS, _HASHED_ARM_COLUMNS = 31, 8
 
 
 class CatalogueState(msgspec.Struct):
@@ -39,7 +37,8 @@ class Catalogue:
         self.arms = ArmTable()
         self.attribute_index = AttributeIndex(self.arms)
         self.columns = FeatureColumns(max_columns)
-        self.arm_columns = FeatureColumns(_NAMED_ARM_COLUMNS, _HASHED_ARM_COLUMNS)
+        self.arm_columns = ArmFeatureColumns()
+        self.hashed_arm_values = 0  # counted each time that an arm is described
         self.listed: list[str] = []
         self.closed = False
         self.dataset: tuple[str, str] | None = None
@@ -64,12 +63,11 @@ class Catalogue:
                 return False
         if change.max_columns and self.columns.width() == 1:
             self.columns.limit = change.max_columns
-        for name in change.columns:
-            self.columns.add(name)
+        self.columns.extend(change.columns, change.limited_fields)
         self._apply_to_arms(change, plan)
-        described = (flat for arm, flat in change.arm_features.items() if arm in self.arms.row_of)
-        for name in chain(change.arm_columns, *described):
-            self.arm_columns.add(name)
+        described = [flat for arm, flat in change.arm_features.items() if arm in self.arms.row_of]
+        self.arm_columns.extend(chain(change.arm_columns, *described))
+        self.hashed_arm_values += sum(map(self.arm_columns.count_hashed, described))
         self.closed = self.closed if change.closed is None else change.closed
         self.dataset = self.dataset or change.dataset
         self.slots = self.sizes().with_slots(change.slots).slots
@@ -115,6 +113,7 @@ class Catalogue:
         return CatalogueChange(
             max_columns=self.columns.limit,
             columns=self.columns.names[1:],
+            limited_fields=list(self.columns.limited),
             arms=self.arms.ids,
             retire=sorted(self.arms.retired),
             arm_columns=self.arm_columns.names[1:],
@@ -165,5 +164,4 @@ class Catalogue:
         self.arms.truncate(sizes.arms)
         self.listed = [arm for arm in self.listed if arm in self.arms.row_of]
         names, self.columns = self.columns.names, FeatureColumns(self.columns.limit)
-        for name in names[1 : sizes.columns]:
-            self.columns.add(name)
+        self.columns.extend(names[1 : sizes.columns])

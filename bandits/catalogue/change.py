@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from evenhand.bandits.catalogue.columns import ArmFeatureColumns
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.attributes import Attributes, attributes_of
 from evenhand.bandits.inputs.features import FeatureRules, flatten
@@ -66,32 +67,40 @@ class CatalogueChange(msgspec.Struct, omit_defaults=True):
     time: float | None = None  # now, if that matters; see `TrafficClock`
     expired_by: float | None = None  # remove the arms that had expired by then
     source: tuple[int, int] | None = None  # the partition and offset of the event that asked
+    limited_fields: list[str] = []  # these get no more columns, after those in `columns`
 
-    def describe(self, arm: str, features: Any, rules: FeatureRules) -> None:
+    def describe(
+        self, arm: str, features: Any, rules: FeatureRules, columns: ArmFeatureColumns
+    ) -> None:
         """Give an arm these features in place of any that it has."""
-        self.arm_features[arm] = flatten_arm_features(features, rules)
+        self.arm_features[arm] = flatten_arm_features(features, rules, columns)
         self.attributes[arm] = attributes_of(features)
 
 
-def flatten_arm_features(features: Any, rules: FeatureRules) -> dict[str, float]:
+def flatten_arm_features(
+    features: Any, rules: FeatureRules, columns: ArmFeatureColumns
+) -> dict[str, float]:
     """Check and flatten an arm's own features."""
-    if len(flat := flatten(features, rules)) > _MOST_ARM_FEATURES:
+    if len(flat := flatten(features, rules, columns)) > _MOST_ARM_FEATURES:
         problem = f"an arm may have {_MOST_ARM_FEATURES} features, not {len(flat):,}"
         raise InvalidInput(problem, "eligible")
     return flat
 
 
-def offering(arms: Any, published: Any = None, expires: Any = None) -> CatalogueChange:
+def offering(
+    arms: Any, published: Any = None, expires: Any = None, columns: ArmFeatureColumns | None = None
+) -> CatalogueChange:
     """Describe new arms: ids, a mapping from id to features, or objects with an `id`.
 
-    An object may have `features`, and a `published` or `expires` of its own.
+    An object may have `features`, and a `published` or `expires` of its own. Give the `columns` of
+    a catalogue that may hold arms already, so that a vector which has columns there keeps them.
     """
-    change = CatalogueChange()
+    change, columns = CatalogueChange(), columns or ArmFeatureColumns()
     for item in _as_objects(arms):
         arm, features = as_id(item.get("id"), "arms"), item.get("features")
         change.offer.append(arm)
         if features if isinstance(features, Mapping) else features is not None:
-            change.describe(arm, features, FeatureRules())
+            change.describe(arm, features, FeatureRules(), columns)
         given = {"published": item.get("published"), "expires": item.get("expires")}
         start, end = (
             None if (time := shared if own is None else own) is None else as_time(time, field)

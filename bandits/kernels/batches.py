@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenhand.bandits.inputs.features import CELL
 from evenhand.bandits.kernels.slot_selector import SlotSelector
 from evenhand.bandits.metrics.shows import ShowCounts
 from evenhand.bandits.metrics.tallies import RoundTallies
+from evenhand.bandits.numeric.cells import CELL
 from evenhand.bandits.numeric.jit import unpack
 from evenhand.bandits.numeric.layout import Ints, Records
 from evenhand.bandits.policies.base import Request

@@ -11,11 +11,10 @@ The drift of A₀⁻¹ is bounded as that of each M⁻¹ is; see `ridge.py`.
 """
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.numeric.layout import (
     ARM_COLUMNS,
     ARMS,
@@ -28,6 +27,9 @@ from evenhand.bandits.numeric.layout import (
 from evenhand.bandits.policies.base import ArmEstimate, Observation, Positive, Request, policy_state
 from evenhand.bandits.policies.components.ridge import LEAST_EIGENVALUE, MAX_DRIFT, ROUNDOFF, Ridge
 from evenhand.bandits.policies.linucb import LinearUCBPolicy
+
+if TYPE_CHECKING:  # or each edit of the catalogue would compile the kernels anew
+    from evenhand.bandits.catalogue.catalogue import Catalogue
 
 
 class HybridLinUCB(LinearUCBPolicy, frozen=True, kw_only=True):
@@ -152,7 +154,7 @@ class HybridLinUCBState(NamedTuple):
                     for j in range(columns):
                         row[s, j] -= factor * gain[s, j]
 
-    def rebuild(self, totals: "HybridLinUCBState", arms: Ints, catalogue: Catalogue) -> None:
+    def rebuild(self, totals: "HybridLinUCBState", arms: Ints, catalogue: "Catalogue") -> None:
         for arm in arms:
             catalogue.write_arm_features(arm, self.traits[arm])
         self.traits[arms, 0] = 1  # a row of padding becomes a featureless arm with no rebuild

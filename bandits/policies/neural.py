@@ -5,12 +5,11 @@ fixed function of their place, so that arms and columns can be added at any time
 """
 
 import math
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
-from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.numeric.draws import scramble
 from evenhand.bandits.numeric.jit import helper
 from evenhand.bandits.numeric.layout import (
@@ -33,6 +32,9 @@ from evenhand.bandits.policies.base import (
     policy_state,
     share_among_best,
 )
+
+if TYPE_CHECKING:  # or each edit of the catalogue would compile the kernels anew
+    from evenhand.bandits.catalogue.catalogue import Catalogue
 
 
 class Neural(Policy, frozen=True, kw_only=True):
@@ -143,7 +145,7 @@ class NeuralState(NamedTuple):
     def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
         return [ArmEstimate(output) for output in index.tolist()]
 
-    def rebuild(self, totals: "NeuralState", arms: Ints, catalogue: Catalogue) -> None:
+    def rebuild(self, totals: "NeuralState", arms: Ints, catalogue: "Catalogue") -> None:
         _, columns, units = self.hidden_weights.shape
         start = starting_weights(arms, 1 + columns, units)
         self.output_weights[arms] = start[:, 0] + totals.output_steps

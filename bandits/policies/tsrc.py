@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from evenhand.bandits.inputs.features import CELL
+from evenhand.bandits.numeric.cells import CELL
 from evenhand.bandits.numeric.draws import RandomDraws
 from evenhand.bandits.numeric.jit import helper
 from evenhand.bandits.numeric.layout import COLUMNS, Floats, Ints, Records, local, scratch
@@ -17,7 +17,7 @@ from evenhand.bandits.policies.base import ArmEstimate, Observation, Request, po
 from evenhand.bandits.policies.components.pooled import PooledSum, pooled
 from evenhand.bandits.policies.lin_thompson import LinThompson, LinThompsonState
 
-_MASK_WORDS = 17  # the intercept, 1,024 named columns and 32 hashed ones
+_MASK_WORDS = 17  # the intercept, 1,024 named columns, 24 for vectors and 32 hashed ones
 
 
 class RestrictedThompson(LinThompson, frozen=True, kw_only=True):

@@ -3,6 +3,8 @@
 A request is checked whole before anything grows, so one that is refused leaves no trace.
 """
 
+import logging
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -16,15 +18,20 @@ from evenhand.bandits.catalogue.candidates import (
 )
 from evenhand.bandits.catalogue.catalogue import Catalogue, CatalogueState
 from evenhand.bandits.catalogue.change import CatalogueChange
+from evenhand.bandits.catalogue.columns import ColumnsNeeded
+from evenhand.bandits.catalogue.encoder import FeatureEncoder
 from evenhand.bandits.catalogue.eviction import LastNamed, TrafficClock, make_room
-from evenhand.bandits.inputs.features import ColumnsNeeded, FeatureEncoder, FeatureRules, flatten
+from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.inputs.rules import Rules
 from evenhand.bandits.numeric.layout import Ints
 from evenhand.bandits.policies.spec import PolicySpec
 from evenhand.bandits.state.memory_limit import MemoryLimit, check_memory
 from evenhand.bandits.state.model import Model
 
+log = logging.getLogger(__name__)
+
 _NO_FEATURE_RULES = FeatureRules()
+_STORED_BY_A_REQUEST = 768 << 10  # bytes of arm features, where the catalogue is a topic
 
 
 class CatalogueChangeNeeded(Exception):
@@ -86,7 +93,9 @@ class ModelRegistry:
         self.models: dict[str, Model] = {}
         self.last_named = LastNamed()
         self._host = host or SingleProcess()
-        self._encode = FeatureEncoder(catalogue.columns, rules).encode
+        self._room = math.inf if isinstance(self._host, SingleProcess) else _STORED_BY_A_REQUEST
+        self._encoder = FeatureEncoder(catalogue.columns, rules)
+        self._encode = self._encoder.encode
 
     def add_model(self, spec: PolicySpec, is_stored: bool = False) -> Model:
         """Allocate a model. One that `is_stored` has learned already, so no limit refuses it."""
@@ -117,6 +126,8 @@ class ModelRegistry:
     def apply(self, changes: Sequence[CatalogueChange]) -> None:
         """Follow the catalogue's changes. It is too late to refuse one: see `check`."""
         made = [change for change in changes if self.catalogue.apply(change)]
+        for field in dict.fromkeys(field for each in made for field in each.limited_fields):
+            log.warning("%r has its share of the feature columns; more values are left out", field)
         row_of = self.catalogue.arms.row_of
         described = [row_of[arm] for each in made for arm in each.arm_features if arm in row_of]
         for label, model in self.models.items():
@@ -153,12 +164,12 @@ class ModelRegistry:
             if any(each.new or each.features for each in named):
                 is_read = any(model.reads_arm_features for model in self.models.values())
                 keep_features = is_read or bool(rules and rules.where)
-                change = change_for(self.catalogue, named, self.rules, keep_features)
+                change = change_for(self.catalogue, named, self.rules, keep_features, self._room)
         try:
             x = self._encode(features)
         except ColumnsNeeded as new:
             change = change or CatalogueChange()
-            change.columns = new.names
+            change.columns, change.limited_fields = self.catalogue.columns.share_out(new)
         if slots > model.positions and count > model.positions:
             change = change or CatalogueChange()
             change.slots = {model.spec.label: min(slots, count)}
@@ -189,20 +200,14 @@ class ModelRegistry:
         try:
             self._encode(features)
         except ColumnsNeeded as new:
-            change.columns = new.names
-        if change.slots or change.columns:
+            change.columns, change.limited_fields = self.catalogue.columns.share_out(new)
+        if change.slots or change.columns or change.limited_fields:
             self.apply([self.check(change)])
         return self._encode(features)
 
     def encode_known(self, features: Mapping[str, Any]) -> bytes:
         """Pack a context without growing the catalogue: names that have no column are left out."""
-        try:
-            return self._encode(features)
-        except ColumnsNeeded:
-            known = set(self.catalogue.columns.names[1:])  # the first is the intercept's
-            flat = flatten(features, self.rules)
-            plain = FeatureEncoder(self.catalogue.columns, _NO_FEATURE_RULES)
-            return plain.encode({name: value for name, value in flat.items() if name in known})
+        return self._encoder.encode_known(features)
 
     def _read_arms(self, eligible: Any, rules: Rules | None) -> tuple[list[NamedArms], int]:
         """Read the eligible arms and then the pinned ones, and count those that could be shown."""

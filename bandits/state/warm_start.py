@@ -66,7 +66,7 @@ def _add_arms(partition: Partition, arms: list[str], described: Any) -> None:
     change = CatalogueChange(arms=[arm for arm in arms if arm not in table.row_of])
     for arm in arms:
         if arm not in table.features and described.get(arm):
-            change.describe(arm, described[arm], registry.rules)
+            change.describe(arm, described[arm], registry.rules, registry.catalogue.arm_columns)
     if change.arms or change.arm_features:
         held = [table.row_of[arm] for arm in arms if arm in table.row_of]
         registry.apply([registry.check(change, held)])

@@ -94,7 +94,8 @@ def add(
     times, described = TimeReader(timezone, time_format), read_features(features)
     start = None if published is None else times.read(published, "--published")
     end = None if expires is None else times.read(expires, "--expires")
-    _change(offering(dict.fromkeys(ids, described), start, end), broker, name, patience)
+    given = dict.fromkeys(ids, described)
+    _change(offering(given, start, end), broker, name, patience, given)
     if described == {}:
         warn("""--features '{}' leaves an arm's features as they are; '{"a": null}' clears them""")
 
@@ -132,7 +133,7 @@ def import_(
     if dry_run:  # as UTF-8 in any locale, so that the output can be imported in its turn
         sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(file.arms))
     else:
-        _change(file.change, broker, name, patience)
+        _change(file.change, broker, name, patience, {a["id"]: a["features"] for a in file.arms})
 
 
 @arms.command()
@@ -156,12 +157,18 @@ def delete(
 
 
 def _change(
-    change: "CatalogueChange", broker: str | None, name: str | None, patience: float | None
+    change: "CatalogueChange",
+    broker: str | None,
+    name: str | None,
+    patience: float | None,
+    features: Mapping[str, Any] | None = None,
 ) -> None:
     from evenhand.operations.arms import change_arms
     from evenhand.streams.settings import load_settings
 
-    result = change_arms(load_settings(broker=broker, name=name, patience=patience), change)
+    result = change_arms(
+        load_settings(broker=broker, name=name, patience=patience), change, features
+    )
     print(_totals(result.states))
     if result.confirmation != "confirmed":
         warn(_UNCONFIRMED[result.confirmation])

@@ -54,6 +54,9 @@ def _show_pipeline(found: "Status") -> None:
     )
     outcomes = ", ".join(f"{n:,} {outcome}" for outcome, n in sorted(found.outcomes.items()) if n)
     print(f"\nOutcomes: {outcomes or 'none yet'}")
+    if found.limited_fields:
+        fields = ", ".join(map(printable, found.limited_fields))
+        print(f"Limited fields, whose new values are left out: {fields}")
     print(f"Rejected: {found.rejected:,}" + (", most recently:" if found.rejections else ""))
     for each in found.rejections:
         when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(each.time / 1000))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
-from evenhand.bandits.inputs.features import CELL, FeatureRules
+from evenhand.bandits.inputs.features import FeatureRules
+from evenhand.bandits.numeric.cells import CELL
 from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import MeanSumPaths, RegressionSumPaths
 from evenhand.bandits.policies.spec import PolicySpec

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from evenhand.bandits.catalogue.change import CatalogueChange, offering
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.inputs.ids import as_id
 from evenhand.replay.arms.columns import ArmColumns
 from evenhand.replay.arms.rows import Row, read_rows
@@ -50,9 +49,9 @@ def read_arms(path: Path, columns: ArmColumns, times: TimeReader) -> ArmFile:
         _name_the_fault(path, rows, arms)
         raise
     # A row whose cells have all been emptied must not keep its old features.
-    for arm in change.offer if change.arm_features else ():
-        if arm not in change.arm_features:
-            change.describe(arm, {}, FeatureRules())
+    for id in change.offer if change.arm_features else ():
+        if id not in change.arm_features:
+            change.arm_features[id], change.attributes[id] = {}, {}
     return ArmFile(arms, change, notes + describe_features([row.features for row in rows]))
 
 

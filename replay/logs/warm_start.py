@@ -95,7 +95,9 @@ def _publish_arms(
     if not new:
         return []
     arm_features = {
-        arm: flatten_arm_features(features, rules) for arm, features in new.items() if features
+        arm: flatten_arm_features(features, rules, share_reader.catalogue.arm_columns)
+        for arm, features in new.items()
+        if features
     }
     publish_change(
         settings, share_reader, CatalogueChange(arms=list(new), arm_features=arm_features)

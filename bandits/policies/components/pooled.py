@@ -1,11 +1,13 @@
 """Plain sums over all partitions, and the arms' means that context-free policies share."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.numeric.jit import compiled
 from evenhand.bandits.numeric.layout import ARMS, Axis, Floats, Ints, derived, summed
 from evenhand.bandits.policies.base import ArmEstimate, MeanSumPaths, Request
+
+if TYPE_CHECKING:  # or each edit of the catalogue would compile the kernels anew
+    from evenhand.bandits.catalogue.catalogue import Catalogue
 
 # Of an `ArmMeans` in the field `means`.
 MEAN_SUMS = MeanSumPaths("means.plays.own", "means.rewards.own")
@@ -23,7 +25,7 @@ class PooledSum(NamedTuple):
         self.own[row] += amount
         self.total[row] += amount
 
-    def rebuild(self, totals: "PooledSum", arms: Ints, catalogue: Catalogue) -> None:
+    def rebuild(self, totals: "PooledSum", arms: Ints, catalogue: "Catalogue") -> None:
         self.total[arms if self.by_arm else slice(None)] = totals.own
 
 

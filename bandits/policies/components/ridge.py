@@ -16,13 +16,12 @@ are merely large lose nothing.
    That is a stronger penalty along those directions alone.
 """
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenhand.bandits.catalogue.catalogue import Catalogue
-from evenhand.bandits.inputs.features import CELL
+from evenhand.bandits.numeric.cells import CELL
 from evenhand.bandits.numeric.jit import compiled
 from evenhand.bandits.numeric.layout import (
     ARMS,
@@ -42,6 +41,9 @@ from evenhand.bandits.policies.base import (
     RegressionSumPaths,
     Request,
 )
+
+if TYPE_CHECKING:  # or each edit of the catalogue would compile the kernels anew
+    from evenhand.bandits.catalogue.catalogue import Catalogue
 
 ROUNDOFF = 2.0**-53  # ε
 MAX_DRIFT = 0.01
@@ -180,7 +182,7 @@ class Ridge(NamedTuple):
         terms = (weights[cell.column] * cell.value for cell in x[self.first_cell :])
         return ArmEstimate(float(sum(terms)), weights)
 
-    def rebuild(self, totals: "Ridge", arms: Ints, catalogue: Catalogue) -> None:
+    def rebuild(self, totals: "Ridge", arms: Ints, catalogue: "Catalogue") -> None:
         identity = np.eye(len(self.gain))
         matrix = totals.gram + self.penalty * identity
         diagonal = np.maximum(np.diagonal(matrix, axis1=1, axis2=2), self.penalty)

@@ -16,7 +16,7 @@ from tests.agents.worker.memory_log import MemoryLog, MemoryWorker
 
 LIMIT = 16  # MiB
 MANY_ARMS = {"eligible": [f"arm-{number}" for number in range(200)]}
-MANY_COLUMNS = {"features": {"embedding": [0.5] * 100}}
+MANY_COLUMNS = {"features": {f"f{number}": 0.5 for number in range(100)}}
 LONG_LIST = {"slots": 3}
 USERS = ["u0", "di"]  # by partition, of two
 
@@ -62,8 +62,8 @@ def send_to(log, partition, id, **fields):
     [
         ({}, MANY_ARMS, MANY_COLUMNS),
         ({}, MANY_COLUMNS, MANY_ARMS),
-        ({"features": {"x": [1] * 50}}, LONG_LIST, MANY_ARMS),
-        ({"features": {"x": [1] * 50}}, MANY_ARMS, LONG_LIST),
+        ({"features": {"x": [1] * 24, "y": [1] * 24, "z": [1, 1]}}, LONG_LIST, MANY_ARMS),
+        ({"features": {"x": [1] * 24, "y": [1] * 24, "z": [1, 1]}}, MANY_ARMS, LONG_LIST),
     ],
     ids=["arms-columns", "columns-arms", "slots-arms", "arms-slots"],
 )

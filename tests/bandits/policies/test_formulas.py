@@ -284,7 +284,7 @@ def test_tsrc_settles_on_the_feature_that_matters():
 
 def test_tsrc_reaches_the_last_of_the_widest_catalogues_columns():
     recommender = Recommender("tsrc:budget=1056", ["0"], 1, max_columns=1024)
-    features = {f"f{number}": 1 for number in range(1500)}
+    features = {f"{name}{number}": 1 for name in "fgh" for number in range(500)}
     recommender.reward(recommender.decide(features=features).id, 1)
     assert Counter(stored(recommender, "looks.total").tolist())[1] == 1056
     assert stored(recommender, "linear.ridge.theta")[0, :1057].all()
