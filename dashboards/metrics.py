@@ -143,6 +143,7 @@ class WorkerMetrics(Collector):
         self._decisions: Counter[str] = Counter()
         self._outcomes = dict.fromkeys(OUTCOMES, 0)
         self._rejections = Counter(event=0)
+        self._unknown_fields = Counter({(topic, "none"): 0 for topic in ("contexts", "rewards")})
         self._forwarded = 0
         self._latency = _Histogram(_LATENCY_BOUNDS)
         self._reward_delay = _Histogram(_DELAY_BOUNDS)
@@ -170,6 +171,10 @@ class WorkerMetrics(Collector):
         """Count refused events. The reason is one of a few field names, never free text."""
         self._rejections[reason] += count
 
+    def unknown_field(self, topic: str, nearest: str | None, count: int) -> None:
+        """Count ignored fields under the known one that they resemble, never their own name."""
+        self._unknown_fields[topic, nearest or "none"] += count
+
     def forwarded(self, count: int) -> None:
         self._forwarded += count
 
@@ -181,10 +186,15 @@ class WorkerMetrics(Collector):
         # Copies, since a scrape may come from another thread while a batch adds a key.
         decisions, rejections = dict(self._decisions), dict(self._rejections)
         limited = dict.fromkeys(now.limited_fields, 1)
+        unknown = [
+            ({"topic": topic, "nearest": nearest}, count)
+            for (topic, nearest), count in dict(self._unknown_fields).items()
+        ]
         labelled = (
             ("decisions_total", "Decisions made", _by("policy", decisions)),
             ("reward_outcomes_total", "Rewards by outcome", _by("outcome", self._outcomes)),
             ("rejections_total", "Events refused, by field", _by("reason", rejections)),
+            ("unknown_fields_total", "Fields of events that were ignored", unknown),
             ("lag", "Records not yet read", _by("topic", now.lag)),
             ("limited_field", "1 for a field that gets no more columns", _by("field", limited)),
         )

@@ -3,14 +3,15 @@
 import json
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Annotated, Any, Literal, Protocol, TypeVar, get_args
 
 import msgspec
 from kafka.partitioner import murmur2
 from msgspec import Meta, Raw
+from msgspec.json import Decoder
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.features import MAX_DEPTH
@@ -23,6 +24,7 @@ NO_META = Raw()
 # The decoder's own guard trips at a depth that depends on its caller's stack. This limit is far
 # below that, so every reader agrees on what is valid, and a decision can always be read again.
 _MAX_EVENT_DEPTH = 200
+_MOST_UNKNOWN, _LONGEST_UNKNOWN = 8, 64  # of one event's unknown fields, as they are reported
 
 # The decoders below turn an integer into its text.
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
@@ -150,23 +152,37 @@ class Rejection(msgspec.Struct, omit_defaults=True):
         return rejection
 
 
+class _StrictContext(Context, forbid_unknown_fields=True):
+    pass
+
+
+class _StrictFeedback(Feedback, forbid_unknown_fields=True):
+    pass
+
+
 _Event = TypeVar("_Event", Context, Feedback)
-_CONTEXT, _FEEDBACK = msgspec.json.Decoder(Context), msgspec.json.Decoder(Feedback)
+_Decoders = tuple[Callable[[bytes], _Event], Callable[[bytes], _Event]]  # strict, and lenient
+_CONTEXT = Decoder(_StrictContext).decode, Decoder(Context).decode
+_FEEDBACK = Decoder(_StrictFeedback).decode, Decoder(Feedback).decode
 _FIELDS = {*Context.__struct_fields__, *Feedback.__struct_fields__}
-decode_decision = msgspec.json.Decoder(DecisionEvent).decode
+_decode_fields = Decoder(dict[str, Raw]).decode
+decode_decision = Decoder(DecisionEvent).decode
 
 
-def decode_context(value: bytes) -> Context:
-    """Check all but the features and the arms, which `ModelRegistry.prepare` checks."""
-    context = _decode(_CONTEXT, value)
+def decode_context(value: bytes, unknown: list[str] | None = None) -> Context:
+    """Check all but the features and the arms, which `ModelRegistry.prepare` checks.
+
+    Fields that a context does not have are ignored. Their names are added to `unknown`.
+    """
+    context = _decode(_CONTEXT, value, unknown)
     if len(context.meta) > 2 * MAX_DEPTH and not _nests_within(bytes(context.meta), MAX_DEPTH):
         raise InvalidInput(f"meta is nested more than {MAX_DEPTH} deep", "meta")
     return context
 
 
-def decode_feedback(value: bytes) -> Feedback:
-    """Check all but the reward's range, which is a setting."""
-    feedback = _decode(_FEEDBACK, value)
+def decode_feedback(value: bytes, unknown: list[str] | None = None) -> Feedback:
+    """Check all but the reward's range, which is a setting. `unknown` is as for a context."""
+    feedback = _decode(_FEEDBACK, value, unknown)
     kind = feedback.type
     if kind == "forget":
         if feedback.user is None:
@@ -205,13 +221,20 @@ def partition_of(key: bytes, partitions: int) -> int:
     return int(murmur2(key) & 0x7FFFFFFF) % partitions
 
 
-def _decode(decoder: msgspec.json.Decoder[_Event], value: bytes) -> _Event:
+def _decode(decoders: _Decoders[_Event], value: bytes, unknown: list[str] | None) -> _Event:
+    strict, lenient = decoders
     if len(value) > MAX_EVENT_BYTES:
         raise InvalidInput(f"the event has {len(value):,} bytes; the limit is 256 KiB", "size")
     try:
         if not value.isascii():
             value.decode()  # the decoder does not look inside what it skips
-        event = decoder.decode(value)
+        try:
+            event = lenient(value) if unknown is None else strict(value)
+        except msgspec.ValidationError:
+            if unknown is None:
+                raise
+            event = lenient(value)
+            unknown += _unknown_fields(value, event.__struct_fields__)
         if len(value) > 2 * _MAX_EVENT_DEPTH and not _nests_within(value, _MAX_EVENT_DEPTH):
             raise RecursionError
     except (ValueError, RecursionError) as error:
@@ -223,9 +246,14 @@ def _decode(decoder: msgspec.json.Decoder[_Event], value: bytes) -> _Event:
     return event
 
 
+def _unknown_fields(value: bytes, known: tuple[str, ...]) -> list[str]:
+    names = (name[:_LONGEST_UNKNOWN] for name in _decode_fields(value) if name not in known)
+    return list(islice(names, _MOST_UNKNOWN))
+
+
 def _explain(error: Exception, value: bytes) -> InvalidInput:
     if isinstance(error, RecursionError):
-        return InvalidInput(f"the event is nested more than {MAX_DEPTH} deep", "json")
+        return InvalidInput(f"the event is nested more than {_MAX_EVENT_DEPTH} deep", "json")
     if isinstance(error, msgspec.ValidationError):
         named = re.search(r"(?:at `\$\.|field `)(\w+)", str(error))
         field = named[1] if named and named[1] in _FIELDS else "json"

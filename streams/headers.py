@@ -7,6 +7,7 @@ from evenhand.streams.events import Record
 
 ORIGIN = "evenhand-origin"
 TIMEOUT = "evenhand-timeout"
+CATALOGUE_END = "evenhand-catalogue"
 SHED = "deadline"  # the field of the rejection that a worker logs for a context that it sheds
 
 _CLOCK_SKEW_MS = 5000
@@ -38,5 +39,19 @@ def timeout_header(seconds: float) -> tuple[str, bytes]:
 
 def timeout_of(record: Record) -> int | None:
     """Return the milliseconds that a context may wait in Kafka, if its caller has said."""
-    timeout = dict(record.headers).get(TIMEOUT) or b""
-    return int(timeout) if timeout.isdigit() and len(timeout) <= 15 else None
+    return _number(record, TIMEOUT)
+
+
+def catalogue_header(end: int) -> tuple[str, bytes]:
+    """Ask that a context be decided with the catalogue's changes before this offset."""
+    return CATALOGUE_END, b"%d" % end
+
+
+def catalogue_end_of(record: Record) -> int:
+    """Return how far a context's sender had read the catalogue, or 0 if it has not said."""
+    return _number(record, CATALOGUE_END) or 0
+
+
+def _number(record: Record, header: str) -> int | None:
+    text = dict(record.headers).get(header) or b""
+    return int(text) if text.isdigit() and len(text) <= 15 else None

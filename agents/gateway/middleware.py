@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
@@ -23,6 +24,7 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 Handler = Callable[[web.Request, bytes], Awaitable[web.Response]]
 ErrorBody = Callable[[int, str, str | None], Any]  # status, message and field, as an error's body
+_Body = TypeVar("_Body")
 
 
 class _HttpError(Exception):
@@ -35,14 +37,33 @@ def reply(status: int, body: Any) -> web.Response:
     return web.Response(status=status, body=line, content_type="application/json", headers=headers)
 
 
+def _error_body(_: int, message: str, field: str | None) -> object:
+    """The shape of an error on our own routes."""
+    return {"error": {"message": message, "field": field}}
+
+
+def decode_body(body: bytes, kind: type[_Body]) -> _Body:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"cannot read the body: {error}".replace("$.", ""), "body") from None
+
+
 class Middleware:
     def __init__(self, settings: Settings) -> None:
         self.in_flight = 0
         self.metrics = GatewayMetrics(settings.name)
         self._key = required_key(settings)
 
-    def post(self, path: str, route: str, handler: Handler, error_body: ErrorBody) -> web.RouteDef:
-        """Define a route. `route` labels its metrics."""
+    def route(
+        self,
+        method: str,
+        path: str,
+        name: str,
+        handler: Handler,
+        error_body: ErrorBody = _error_body,
+    ) -> web.RouteDef:
+        """Define a route. `name` labels its metrics."""
 
         async def guarded(request: web.Request) -> web.Response:
             began = time.monotonic()
@@ -51,10 +72,10 @@ class Middleware:
             except _HttpError as error:
                 body = error_body(error.status, error.message, error.field)
                 response = reply(error.status, body)
-            self.metrics.answered(route, response.status, time.monotonic() - began)
+            self.metrics.answered(name, response.status, time.monotonic() - began)
             return response
 
-        return web.post(path, guarded)
+        return web.route(method, path, guarded)
 
     async def _admit(self, request: web.Request, handler: Handler) -> web.Response:
         if self._key and not has_key(request.headers, self._key):

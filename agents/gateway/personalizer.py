@@ -1,22 +1,21 @@
 """The rank, reward and activate routes of Azure Personalizer v1.0, as our own events."""
 
 import uuid
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
 from msgspec import Meta
 
-from evenhand.agents.gateway.middleware import Middleware, reply
+from evenhand.agents.gateway.middleware import Middleware, decode_body, reply
 from evenhand.agents.gateway.service import Choice, Gateway
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.ids import MAX_ID_LENGTH, as_id
-from evenhand.streams.events import Context, Feedback, encode
+from evenhand.streams.events import Context, Feedback, decode_context, encode
 
 ROOT = "/personalizer/v1.0"
 
 _Name = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
-_Body = TypeVar("_Body")
 _EVENT = ROOT + r"/events/{id:[\s\S]+}"  # the default pattern refuses braces, as around a GUID
 _CODES = {401: "Unauthorized", 413: "PayloadSizeExceeded", 503: "InternalServerError"}
 
@@ -50,7 +49,7 @@ class RankResponse(msgspec.Struct, rename="camel", omit_defaults=True):
 
     ranking: list[RankedAction]
     event_id: str
-    reward_action_id: str
+    reward_action_id: str | None  # None if the rules left no action
     fallback: bool = False
 
 
@@ -64,13 +63,17 @@ def personalizer_routes(
     gateway: Gateway, middleware: Middleware, user_feature: str | None
 ) -> list[web.RouteDef]:
     async def rank(_: web.Request, body: bytes) -> web.Response:
-        asked = _decode(body, RankRequest)
-        choice = await gateway.decide(encode(context_of(asked, user_feature)))
+        asked = decode_body(body, RankRequest)
+        event = encode(context_of(asked, user_feature))
+        choice = await gateway.decide(decode_context(event), event)
         middleware.metrics.fallbacks += choice.fallback
         return reply(201, ranking_of(asked, choice))
 
     async def reward(request: web.Request, body: bytes) -> web.Response:
-        return await report(Feedback(_event_id(request), reward=_decode(body, RewardRequest).value))
+        feedback = Feedback(_event_id(request), reward=decode_body(body, RewardRequest).value)
+        if gateway.may_aggregate():  # Personalizer's rewards have no names, and every one counts
+            feedback.event = uuid.uuid4().hex
+        return await report(feedback)
 
     async def activate(request: web.Request, _: bytes) -> web.Response:
         return await report(Feedback(_event_id(request), type="activate"))
@@ -81,9 +84,9 @@ def personalizer_routes(
         return web.Response(status=204)
 
     return [
-        middleware.post(f"{ROOT}/rank", "personalizer-rank", rank, _error),
-        middleware.post(f"{_EVENT}/reward", "personalizer-reward", reward, _error),
-        middleware.post(f"{_EVENT}/activate", "personalizer-activate", activate, _error),
+        middleware.route("POST", f"{ROOT}/rank", "personalizer-rank", rank, _error),
+        middleware.route("POST", f"{_EVENT}/reward", "personalizer-reward", reward, _error),
+        middleware.route("POST", f"{_EVENT}/activate", "personalizer-activate", activate, _error),
     ]
 
 
@@ -104,9 +107,12 @@ def context_of(asked: RankRequest, user_feature: str | None) -> Context:
 
 
 def ranking_of(asked: RankRequest, choice: Choice) -> RankResponse:
+    ids = dict.fromkeys(action.id for action in asked.actions)
+    if not choice.arms:
+        return RankResponse([RankedAction(id, 0.0) for id in ids], choice.id, None, choice.fallback)
     chosen, chance = choice.arms[0], 1.0 if choice.fallback else choice.propensities[0]
     excluded = set(asked.excluded_actions or ())
-    others = [id for id in dict.fromkeys(action.id for action in asked.actions) if id != chosen]
+    others = [id for id in ids if id != chosen]
     passed_over = [id for id in others if id not in excluded]
     each = None if chance is None else max(0.0, 1 - chance) / max(1, len(passed_over))
     ranking = [
@@ -130,13 +136,6 @@ def _take(features: Any, path: str) -> Any:
 def _event_id(request: web.Request) -> str:
     # Bytes that are not UTF-8 come as surrogates, which JSON cannot hold.
     return as_id(request.match_info["id"].encode(errors="replace").decode(), "eventId")
-
-
-def _decode(body: bytes, kind: type[_Body]) -> _Body:
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"cannot read the body: {error}".replace("$.", ""), "body") from None
 
 
 def _error(status: int, message: str, field: str | None) -> object:

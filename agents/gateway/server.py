@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from evenhand.agents.gateway.api import api_routes
+from evenhand.agents.gateway.arms import arm_routes
 from evenhand.agents.gateway.middleware import Middleware
 from evenhand.agents.gateway.personalizer import personalizer_routes
 from evenhand.agents.gateway.service import Gateway
@@ -20,6 +21,7 @@ async def run_gateway(settings: Settings, port: int) -> None:
     gateway, middleware = Gateway(settings, ensure_topics(settings)), Middleware(settings)
     routes = [
         *api_routes(gateway, middleware),
+        *arm_routes(gateway, middleware),
         *personalizer_routes(gateway, middleware, settings.user_feature),
     ]
     registry = middleware.metrics.registry

@@ -2,30 +2,29 @@
 
 - Every answer is in the log before it is given: a decision, a reward, or a fallback's cancel.
   So another gateway needs only to catch up to give the same answer.
-- Every call ends within `limit` seconds.
+- Every call ends within `limit` seconds, except a change to the arms, which has `patience`.
 """
 
+import asyncio
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from typing import Any
 
 import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict
 
+from evenhand.agents.gateway.fallback import fallback_arms
 from evenhand.bandits.catalogue.catalogue import Catalogue
-from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.inputs.ids import as_id
-from evenhand.bandits.inputs.rules import MAX_SLOTS
+from evenhand.streams.client.arm_batches import arm_batches
 from evenhand.streams.client.cache import decision_key
 from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.client.errors import KafkaTimeout, Unavailable, UnknownId
 from evenhand.streams.client.service import DecisionService, NoDecisionReason
-from evenhand.streams.events import NO_META, Context, Feedback, decode_context
+from evenhand.streams.events import NO_META, ArmEvent, Context, Feedback
 from evenhand.streams.settings import Settings
-from evenhand.streams.state.catalogue_records import decode_change
 
 _KAFKA_SECONDS = 1.5  # what a call may take beyond the wait for a decision
 _SILENCE_SECONDS = 5.0  # without catching up, after which the gateway is not ready
@@ -41,25 +40,29 @@ class Choice(msgspec.Struct, omit_defaults=True):
     propensities: list[float | None]
     fallback: bool
     meta: Raw = NO_META
+    warnings: list[str] = []
 
 
 class Gateway:
     """Answers contexts and takes feedback, whichever route they came by."""
 
     def __init__(self, settings: Settings, partitions: int) -> None:
-        self.service = DecisionService(settings, partitions, on_catalogue=self._on_catalogue)
+        self.service = DecisionService(settings, partitions)
+        self.service.replies.follow_catalogue()
         self.limit = settings.decision_timeout + _KAFKA_SECONDS
         self.is_closing = False
-        self._timeout = settings.decision_timeout
-        self._catalogue = Catalogue(settings.max_columns)
+        self._timeout, self._patience = settings.decision_timeout, settings.patience
 
     def is_ready(self) -> bool:
         silence = time.monotonic() - self.service.replies.caught_up_at
         return silence < _SILENCE_SECONDS and not self.is_closing
 
-    async def decide(self, event: bytes) -> Choice:
-        """Return the decision for a context, or else a fallback."""
-        context = decode_context(event)
+    def may_aggregate(self) -> bool:
+        """Say whether a decision's second reward may count. Until the workers have said, it may."""
+        return not self.service.replies.has_config or self.service.cache.config.aggregate != "first"
+
+    async def decide(self, context: Context, event: bytes) -> Choice:
+        """Return the decision for a context, or else a fallback. `event` is its bytes."""
         key, deadline = decision_key(context), await self._begin()
         if self._is_stalled(context) and not self.service.is_answered(key):
             raise KafkaTimeout
@@ -67,10 +70,12 @@ class Gateway:
         if not isinstance(outcome, NoDecisionReason):
             return Choice(**asdict(outcome), fallback=False, meta=context.meta)
         await self.service.wait_for_cancel(key, deadline)
-        arms = self._fallback(context)
+        arms = fallback_arms(self.service.replies.catalogue_copy.catalogue, context)
         return Choice(*key, None, arms, [None] * len(arms), fallback=True, meta=context.meta)
 
-    async def send_feedback(self, feedback: Feedback, orphans: bool = False) -> None:
+    async def send_feedback(
+        self, feedback: Feedback, orphans: bool = False, unknown: Sequence[str] = ()
+    ) -> None:
         """Fill in the user, and return once Kafka has the event.
 
         With `orphans`, an id that nobody has is sent too, for the workers to count.
@@ -83,7 +88,19 @@ class Gateway:
             self.service.cache.check_reward(feedback)
         if self._is_stalled(feedback):
             raise KafkaTimeout
-        await self.service.send_feedback(feedback, deadline)
+        await self.service.send_feedback(feedback, deadline, unknown)
+
+    async def change_arms(self, kind: ArmEvent, arms: Any, *lifetime: Any) -> None:
+        """Return once a worker has made the change, or raise its reason or else Unconfirmed."""
+        await self._begin()
+        # Checking thousands of arms would hold up the decisions.
+        batches = await asyncio.to_thread(arm_batches, kind, arms, *lifetime)
+        await self.service.change_arms(batches, self._patience)
+
+    async def catalogue(self) -> Catalogue:
+        """Return it with every change that any gateway has confirmed."""
+        await self.service.catch_up(await self._begin())
+        return self.service.replies.catalogue_copy.catalogue
 
     async def _begin(self) -> Deadline:
         if self.is_closing:
@@ -96,22 +113,3 @@ class Gateway:
     def _is_stalled(self, event: Context | Feedback) -> bool:
         """Such an event would only queue behind a stuck batch. Refusing it bounds the cancels."""
         return self.service.stalled_for(event) > self.limit
-
-    def _on_catalogue(self, value: bytes | None) -> None:
-        self._catalogue.apply(decode_change(value))
-
-    def _fallback(self, context: Context) -> list[str]:
-        """Take the first arms in the caller's own order, or else in the catalogue's."""
-        catalogue, slots = self._catalogue, context.slots
-        arms: Iterable[str] = catalogue.arms.ids
-        if context.eligible is not None:
-            ids = (arm.get("id") if isinstance(arm, Mapping) else arm for arm in context.eligible)
-            arms = dict.fromkeys(as_id(id, "eligible") for id in ids)
-        elif not catalogue.arms.ids:
-            raise Unavailable("no worker answered in time, and there is no arm to fall back on")
-        offered = (arm for arm in arms if arm not in catalogue.arms.retired)
-        chosen = list(islice(offered, min(max(slots, 0), MAX_SLOTS)))
-        if not 0 < slots == len(chosen):
-            problem = f"slots must be from 1 to the number of eligible arms, got {slots}"
-            raise InvalidInput(problem, "slots")
-        return chosen

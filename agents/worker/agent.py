@@ -17,6 +17,7 @@ from evenhand.agents.worker.model_replica import ModelReplica
 from evenhand.agents.worker.partition_task import PartitionTask, Watermark
 from evenhand.agents.worker.telemetry import MetricsReporter
 from evenhand.bandits.policies.spec import PolicySpec
+from evenhand.streams.headers import catalogue_end_of
 from evenhand.streams.kafka import batch_io
 from evenhand.streams.kafka.role import Fetch, GroupFeed
 from evenhand.streams.kafka.topics import Topics, deleted_topics, repartitioned
@@ -59,7 +60,8 @@ class Worker:
     async def handle(self, fetch: Fetch, feed: GroupFeed) -> None:
         if fetch.generation != self._generation:
             self._reassign(fetch)
-        await self._replica.catch_up()
+        records = (r for batch in fetch.batches.values() for r in batch.records if r.headers)
+        await self._replica.catch_up_briefly(max(map(catalogue_end_of, records), default=0))
         for number in [number for number, claim in self._claims.items() if claim.done()]:
             await self._guarded(number, self._install(self._claims.pop(number), feed))
         for place in fetch.deleted:  # the restore will name the offsets, and the remedy

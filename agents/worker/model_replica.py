@@ -29,6 +29,9 @@ from evenhand.streams.state.worker_limits import empty_models, memory_limits
 
 log = logging.getLogger(__name__)
 
+_BRIEF_SECONDS = 1.0
+_DISTRUST_SECONDS = 30.0  # so that a caller who names a wrong offset costs the others little
+
 
 class ModelReplica:
     """`follow` only gathers records. They take effect when `catch_up` or `merge` is called."""
@@ -46,6 +49,7 @@ class ModelReplica:
         self._changes: list[CatalogueChange] = []
         self._read_end = 0  # of the catalogue
         self._has_new_changes = asyncio.Event()
+        self._may_wait_from = 0.0  # on the monotonic clock
         self._merged: dict[int, tuple[int, int, int]] = {}  # epoch, and the range of chunks
 
     async def start(self, reader: AIOKafkaConsumer) -> None:
@@ -85,6 +89,18 @@ class ModelReplica:
         if self._changes:
             changes, self._changes, self.catalogue_end = self._changes, [], self._read_end
             self.registry.apply(changes)
+
+    async def catch_up_briefly(self, offset: int) -> None:
+        """As `catch_up`, for an offset that a caller has named, and which may never come."""
+        if offset > self._read_end and time.monotonic() >= self._may_wait_from:
+            try:
+                await asyncio.wait_for(self.catch_up(offset), _BRIEF_SECONDS)
+            except TimeoutError:
+                self._may_wait_from = time.monotonic() + _DISTRUST_SECONDS
+                log.warning(
+                    "a context names offset %d of the catalogue, which has not come", offset
+                )
+        await self.catch_up()
 
     def merge(self, owned: Collection[int]) -> None:
         """Replace the other partitions' sums with their latest shares."""

@@ -14,10 +14,12 @@ from evenhand.agents.worker.partition_task import PartitionTask
 from evenhand.agents.worker.processing.partition_processor import PartitionProcessor
 from evenhand.dashboards.metrics import WorkerGauges, WorkerMetrics
 from evenhand.streams.settings import Settings
+from evenhand.streams.unknown_fields import nearest_field, warning_for
 
 log = logging.getLogger(__name__)
 
 _ENOUGH_REWARDS = 100  # to say that only positive ones are being sent
+_MOST_UNKNOWN_FIELDS = 256  # that are logged, and compared with the known ones
 
 
 class MetricsReporter:
@@ -26,6 +28,7 @@ class MetricsReporter:
         self.registry = self._metrics.registry
         self._may_warn = settings.settle != "after-wait" and settings.aggregate == "first"
         self._reported: WeakKeyDictionary[PartitionProcessor, Counter[str]] = WeakKeyDictionary()
+        self._unknown_fields: dict[tuple[str, str], str | None] = {}  # with the nearest known one
 
     def watch(self, processor: PartitionProcessor) -> None:
         """Leave out what a restored processor counted under former owners."""
@@ -63,10 +66,23 @@ class MetricsReporter:
             metrics.rewards(outcome, count)
         for field, count in rejections.items():
             metrics.rejected(field, count)
+        for (topic, name), count in processor.outputs.unknown_fields.items():
+            metrics.unknown_field(topic, self._note_unknown_field(topic, name), count)
+        processor.outputs.unknown_fields.clear()
         metrics.forwarded(forwarded)
         metrics.observe_latency(_seconds(taken.latencies))
         metrics.observe_reward_delay(_seconds(taken.reward_delays))
         self.watch(processor)
+
+    def _note_unknown_field(self, topic: str, name: str) -> str | None:
+        """Log a name the first time, and return the known field that it resembles."""
+        seen = self._unknown_fields
+        if (topic, name) not in seen and len(seen) < _MOST_UNKNOWN_FIELDS:
+            seen[topic, name] = nearest_field(topic, name)
+            log.warning("in %s, %s", topic, warning_for(topic, name))
+            if len(seen) == _MOST_UNKNOWN_FIELDS:
+                log.warning("further unknown fields are counted, but not logged")
+        return seen.get((topic, name))
 
     def _warn_of_clicks_only(self, processors: Sequence[PartitionProcessor]) -> None:
         counted = sum(processor.partition.join.outcomes["counted"] for processor in processors)

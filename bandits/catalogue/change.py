@@ -96,7 +96,7 @@ def offering(
     a catalogue that may hold arms already, so that a vector which has columns there keeps them.
     """
     change, columns = CatalogueChange(), columns or ArmFeatureColumns()
-    for item in _as_objects(arms):
+    for item in as_objects(arms):
         arm, features = as_id(item.get("id"), "arms"), item.get("features")
         change.offer.append(arm)
         if features if isinstance(features, Mapping) else features is not None:
@@ -113,7 +113,8 @@ def offering(
     return change
 
 
-def _as_objects(arms: Any) -> Iterable[Mapping[str, Any]]:
+def as_objects(arms: Any) -> Iterable[Mapping[str, Any]]:
+    """Bring each form that `offering` takes to objects with an `id`."""
     if isinstance(arms, Mapping):
         return ({"id": arm, "features": features} for arm, features in arms.items())
     if isinstance(arms, str | bytes | set | frozenset) or not isinstance(arms, Iterable):

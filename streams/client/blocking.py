@@ -1,23 +1,27 @@
 """`Recommender`'s verbs, answered by the workers behind Kafka."""
 
 import atexit
-import json
 import threading
 import time
 import uuid
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.bandits.inputs.ids import as_id
-from evenhand.bandits.inputs.rewards import scale_reward
+from evenhand.bandits.inputs.plain import plain
+from evenhand.bandits.inputs.rewards import resolve_reward, scale_reward
+from evenhand.bandits.inputs.rules import Rules, parse_rules
+from evenhand.bandits.inputs.times import Time, as_time
+from evenhand.streams.client.arm_batches import arm_batches
 from evenhand.streams.client.cache import DecisionKey
 from evenhand.streams.client.deadline import Deadline
+from evenhand.streams.client.encoding import as_json
 from evenhand.streams.client.errors import KafkaTimeout, Unavailable
 from evenhand.streams.client.loop_thread import EventLoopThread
 from evenhand.streams.client.service import DecisionService, NoDecisionReason
-from evenhand.streams.events import Context, Feedback, decode_context
+from evenhand.streams.events import ArmEvent, Context, Feedback, decode_context
 from evenhand.streams.kafka.topics import wait_for_topics
 from evenhand.streams.settings import load_settings
 
@@ -37,8 +41,8 @@ class Client:
     Parameters
     ----------
     broker, name, **settings
-        Any setting. Those not given come from `EVENHAND_*` and `evenhand.toml`. `wait`,
-        `reward_range` and `default_reward` are read from the workers.
+        Any setting. Those not given come from `EVENHAND_*` and `evenhand.toml`. `wait` and the
+        settings for rewards are read from the workers.
     timeout
         The seconds after which a call raises a `TimeoutError`.
 
@@ -86,32 +90,56 @@ class Client:
         id: Id | None = None,
         eligible: Sequence[Id | Mapping[str, Any]] | None = None,
         slots: int = 1,
+        where: Mapping[str, Any] | None = None,
+        exclude: Iterable[Id] | None = None,
+        pinned: Iterable[Id] | None = None,
+        max_shows: int | None = None,
+        skip_rewarded: bool | None = None,
+        min_slots: int | None = None,
+        time: Time | None = None,
         policy: str | None = None,
         deferred: bool = False,
     ) -> Decision:
-        """Choose `slots` arms. Repeating a recent id returns its decision.
+        """Choose `slots` arms, within the rules. Repeating a recent id returns its decision.
 
         With no answer in time, the event is cancelled and its id cannot be used again.
         A `deferred` decision teaches nothing unless it is activated.
         """
         deadline = Deadline(self._timeout)
-        event = _as_json(
+        given = where, exclude, pinned, plain(max_shows), skip_rewarded, plain(min_slots)
+        rules = parse_rules(*given) or Rules()
+        event = as_json(
             id=uuid.uuid4().hex if id is None else as_id(id, "id"),
             user=None if user is None else as_id(user, "user"),
             features=features,
             eligible=eligible,
             slots=slots,
+            where=where,
+            exclude=rules.exclude or None,
+            pinned=rules.pinned or None,
+            max_shows=rules.max_shows,
+            skip_rewarded=None if skip_rewarded is None else rules.skip_rewarded,
+            min_slots=rules.min_slots,
+            time=None if time is None else as_time(time, "time"),
             policy=policy,
             deferred=deferred or None,
         )
         return self._call(self._decide, decode_context(event), event, deadline)
 
-    def reward(self, id: Id, reward: float | dict[str, float], *, user: Id | None = None) -> bool:
-        """Send what a decision earned; for a list, by arm. False if it had already settled.
+    def reward(
+        self,
+        id: Id,
+        reward: float | dict[str, float] | None = None,
+        *,
+        event: str | None = None,
+        arm: Id | None = None,
+        user: Id | None = None,
+    ) -> bool:
+        """Send what a decision earned; for a list, by arm. False if it was late or a repeat.
 
         It returns once Kafka has the reward. `user` is needed only if several users have the id.
         """
-        return self._call(self._reward, id, user, reward, Deadline(self._timeout))
+        return self._call(self._reward, id, user, reward, event, arm, Deadline(self._timeout))
 
     def activate(self, id: Id, *, user: Id | None = None) -> None:
         """Say that a deferred decision was shown."""
@@ -121,6 +149,33 @@ class Client:
         """Say that a decision was never shown, so that nothing is learned from it."""
         self._call(self._cancel, id, user, Deadline(self._timeout))
 
+    def add_arms(
+        self,
+        arms: Iterable[Id | Mapping[str, Any]] | Mapping[Any, Mapping[str, Any]],
+        *,
+        published: Time | None = None,
+        expires: Time | None = None,
+    ) -> None:
+        """Offer new arms, bring back retired ones, or give arms new features or a new lifetime.
+
+        This and the next two return once a worker has made the change. If none does in time they
+        raise a `TimeoutError`, and the request is kept.
+        """
+        self._change_arms("add_arms", arms, published, expires)
+
+    def retire_arms(self, arms: Iterable[Id]) -> None:
+        """Stop offering these arms. What was learned about them is kept."""
+        self._change_arms("retire_arms", arms)
+
+    def delete_arms(self, arms: Iterable[Id]) -> None:
+        """Remove these arms with all that was learned about them. One that is gone is skipped."""
+        self._change_arms("delete_arms", arms)
+
+    def forget(self, user: Id) -> None:
+        """Ask the workers to erase a user's id and record. It returns once Kafka has the event."""
+        event = Feedback(user=as_id(user, "user"), type="forget")
+        self._call(self._service.send_feedback, event, Deadline(self._timeout))
+
     def close(self) -> None:
         """Disconnect. Raises a `TimeoutError` if cancels were left that Kafka would not take."""
         if lost := self._close(self._timeout):
@@ -128,6 +183,9 @@ class Client:
                 f"Kafka at {self._settings.broker} did not take {lost} cancels; any of "
                 "those events that it did take will earn the default reward"
             )
+
+    def _change_arms(self, kind: ArmEvent, arms: Any, *lifetime: Time | None) -> None:
+        self._call(self._service.change_arms, arm_batches(kind, arms, *lifetime), self._timeout)
 
     def _close(self, timeout: float) -> int:
         if not self._closing.acquire(blocking=False):  # never released: only the first call closes
@@ -166,22 +224,24 @@ class Client:
         return outcome
 
     async def _reward(
-        self, id: Id, user: Id | None, reward: float | dict[str, float], deadline: Deadline
+        self, id: Id, user: Id | None, reward: Any, event: Any, arm: Any, deadline: Deadline
     ) -> bool:
         cache = self._service.cache
-        scale_reward(reward, *cache.config.reward_range)
+        earned, name = resolve_reward(reward, event, arm, cache.config.reward_events)
+        scale_reward(earned, *cache.config.reward_range)
         key = await self._key(id, user, deadline)
         if user is not None:  # or else `_key` has
             await self._service.catch_up(deadline)
-        feedback = Feedback(*key)
+        feedback = Feedback(
+            *key, event=name or None, arm=None if arm is None else as_id(arm, "arm")
+        )
         if isinstance(reward, dict):
-            feedback.rewards = {str(arm): float(value) for arm, value in reward.items()}
-        else:
+            feedback.rewards = {str(each): float(value) for each, value in reward.items()}
+        elif reward is not None:
             feedback.reward = float(reward)
-        cache.check_reward(feedback)
-        is_open = cache.is_open(key, time.time())
+        counts = cache.would_count(feedback, time.time())
         await self._service.send_feedback(feedback, deadline)
-        return is_open
+        return counts
 
     async def _activate(self, id: Id, user: Id | None, deadline: Deadline) -> None:
         key = await self._key(id, user, deadline)
@@ -205,30 +265,3 @@ def _close_open_clients() -> None:
     """The interpreter would otherwise tear their tasks down, and print a warning for each."""
     for client in list(_open_clients):
         client._close(_EXIT_SECONDS)
-
-
-def _as_json(**fields: Any) -> bytes:
-    """Encode with the standard library, which refuses a NaN that msgspec would turn into null."""
-    members = []
-    for name, value in fields.items():
-        try:
-            if value is not None:
-                text = json.dumps(
-                    value,
-                    ensure_ascii=False,
-                    allow_nan=False,
-                    separators=(",", ":"),
-                    default=_plain,
-                )
-                members.append(f'"{name}":{text}'.encode())
-        except (TypeError, ValueError, RecursionError) as error:
-            raise InvalidInput(f"{name} cannot be sent as JSON: {error}", name) from None
-    return b"{%b}" % b",".join(members)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "tolist"):  # numpy's numbers and arrays
-        return value.tolist()
-    raise TypeError(f"it holds a {type(value).__name__}")

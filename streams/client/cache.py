@@ -12,10 +12,11 @@ import msgspec
 from xxhash import xxh3_128_digest
 
 from evenhand.bandits.decision import Decision
-from evenhand.bandits.inputs.rewards import rewards_by_slot, scale_reward
+from evenhand.bandits.inputs.ids import MAX_ID_LENGTH
+from evenhand.bandits.inputs.rewards import Reward, rewards_by_slot, scale_reward
 from evenhand.streams.client.errors import SharedId, UnknownId
 from evenhand.streams.client.reward_config import RewardConfig
-from evenhand.streams.events import EffectiveDecisionFilter, Feedback, decode_feedback
+from evenhand.streams.events import EffectiveDecisionFilter, Feedback, decode_feedback, reward_of
 from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
 
@@ -96,7 +97,7 @@ class _ExpiringTable:
 
 
 class DecisionCache:
-    """Times are seconds since the epoch. Only with `tracks_rewards` does `is_open` know them."""
+    """Times are seconds since the epoch. Only with `tracks_rewards` does `would_count` work."""
 
     def __init__(self, settings: Settings, tracks_rewards: bool = False) -> None:
         self.tracks_rewards = tracks_rewards
@@ -148,12 +149,22 @@ class DecisionCache:
     def is_answered(self, key: DecisionKey) -> bool:
         return self.get(key) is not None or self.is_cancelled(key)
 
-    def is_open(self, key: DecisionKey, time: float) -> bool:
-        """Say whether a reward that reaches Kafka at `time` is the first, and in time."""
-        cached, is_rewarded = self._get(key), self._rewards.get(key) is not None
-        return not (
-            cached is None or time > cached.deadline or is_rewarded or self.is_cancelled(key)
-        )
+    def would_count(self, feedback: Feedback, time: float) -> bool:
+        """Say whether a reward that reaches Kafka at `time` is in time, and no repeat."""
+        (reward, event), key = self.check_reward(feedback), decision_key(feedback)
+        cached = self._get(key)
+        if (
+            not (cached and cached.decision.arms)
+            or time > cached.deadline
+            or self.is_cancelled(key)
+        ):
+            return False
+        if self._rewards.get(key) is None:
+            return True
+        if self.config.aggregate == "first" or self._has_event(key, event, None):
+            return False
+        arms = reward if isinstance(reward, dict) else cached.decision.arms
+        return not all(self._has_event(key, event, arm) for arm in arms)
 
     def user_of(self, id: str) -> str | None:
         """Return whose id this is. Read the topics to their ends first."""
@@ -168,12 +179,16 @@ class DecisionCache:
             raise UnknownId(problem, "id")
         return users.pop()
 
-    def check_reward(self, feedback: Feedback) -> None:
-        """Refuse now what a worker would reject later, when the caller has gone."""
-        earned = feedback.reward if feedback.rewards is None else feedback.rewards
+    def check_reward(self, feedback: Feedback) -> tuple[Reward, str]:
+        """Refuse now what a worker would reject later. Return it scaled, and its event's name."""
+        earned, event = reward_of(feedback, self.config.reward_events)
         reward, key = scale_reward(earned, *self.config.reward_range), decision_key(feedback)
-        if (cached := self._get(key)) and not self.is_cancelled(key):
+        if (cached := self._get(key)) and cached.decision.arms and not self.is_cancelled(key):
             rewards_by_slot(reward, cached.decision.arms, self.config.default_reward)
+        return reward, event
+
+    def _has_event(self, key: DecisionKey, event: str, arm: str | None) -> bool:
+        return self._rewards.get(_event_key(key, event, arm)) is not None
 
     def _get(self, key: DecisionKey) -> CachedDecision | None:
         if (row := self._decisions.get(key)) is None:
@@ -198,8 +213,21 @@ class DecisionCache:
             self.add_cancel(key := decision_key(feedback), record.timestamp / 1000)
             return key
         if feedback.type == "reward" and self.tracks_rewards:
-            self._rewards.add(decision_key(feedback), record.timestamp / 1000)
+            self._add_reward(feedback, record.timestamp / 1000)
         return None
+
+    def _add_reward(self, feedback: Feedback, time: float) -> None:
+        (reward, event), key = self.check_reward(feedback), decision_key(feedback)
+        self._rewards.add(key, time)
+        if self.config.aggregate != "first":
+            # Its decision may be still unread, so None stands for whichever arms that has.
+            for arm in reward if isinstance(reward, dict) else [None]:
+                self._rewards.add(_event_key(key, event, arm), time)
+
+
+def _event_key(key: DecisionKey, event: str, arm: str | None) -> DecisionKey:
+    """Pad the id past the longest real one, so that the two kinds of row cannot meet."""
+    return repr((key[0], event, arm)).ljust(MAX_ID_LENGTH + 1), key[1]
 
 
 def decision_key(event: Any) -> DecisionKey:

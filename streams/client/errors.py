@@ -4,7 +4,7 @@ from evenhand.bandits.errors import Failure, InvalidInput
 
 
 class UnknownId(InvalidInput):
-    """No recent decision has the id."""
+    """No recent decision, or no arm, has the id."""
 
 
 class SharedId(InvalidInput):
@@ -13,6 +13,10 @@ class SharedId(InvalidInput):
 
 class Unavailable(Failure, TimeoutError):
     """Kafka or the workers did not answer in time."""
+
+
+class Unconfirmed(Unavailable):
+    """Kafka has a change to the arms, but no worker has made it yet."""
 
 
 class KafkaTimeout(Unavailable):

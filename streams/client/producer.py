@@ -31,6 +31,7 @@ class OutgoingRecord:
     value: bytes
     deadline: Deadline | None = None
     on_done: Callable[["OutgoingRecord"], None] | None = None
+    headers: batch_io.Headers = field(default_factory=list)  # besides the deadline's
     is_sent: bool = False  # from then on it may reach Kafka, whatever we do
     offset: int | None = None
     timestamp: int = 0  # milliseconds, on the broker's clock
@@ -79,7 +80,7 @@ class _PartitionQueue:
         for record in batch:
             record.is_sent = True
         messages = [(record.key, record.value) for record in batch]
-        headers = [[record.deadline.header()] if record.deadline else [] for record in batch]
+        headers = [[r.deadline.header(), *r.headers] if r.deadline else r.headers for r in batch]
         topic, partition = self._destination
         try:
             acks = await writer.write(topic, partition, messages, headers)

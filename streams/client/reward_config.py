@@ -1,10 +1,11 @@
-"""The workers' wait and reward range, which they publish with their shares."""
+"""The workers' settings for rewards, which they publish with their shares."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from evenhand.bandits.inputs.rewards import scale_default
+from evenhand.bandits.inputs.rewards import Aggregate, scale_default
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.snapshots import SnapshotReader
 
@@ -13,11 +14,19 @@ class RewardConfig(NamedTuple):
     wait: float  # seconds
     reward_range: tuple[float, float]
     default_reward: float  # scaled to [0, 1]
+    aggregate: Aggregate = "first"
+    reward_events: Mapping[str, float] = {}
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
         default = scale_default(settings.default_reward, *settings.reward_range)
-        return cls(settings.wait, settings.reward_range, default)
+        return cls(
+            settings.wait,
+            settings.reward_range,
+            default,
+            settings.aggregate,
+            settings.reward_events,
+        )
 
 
 async def read_reward_config(consumer: AIOKafkaConsumer, shares: str) -> RewardConfig | None:
@@ -39,7 +48,11 @@ async def read_reward_config(consumer: AIOKafkaConsumer, shares: str) -> RewardC
                 config = share.manifest.config
                 _, join_config = config.join_configs[-1]
                 return RewardConfig(
-                    join_config.wait / 1000, config.reward_range, join_config.default_reward
+                    join_config.wait / 1000,
+                    config.reward_range,
+                    join_config.default_reward,
+                    join_config.aggregate,
+                    config.current_reward_events(),
                 )
         return None
     finally:

@@ -1,28 +1,31 @@
-"""Asking the workers for decisions, and sending them feedback.
+"""Asking the workers for decisions, and sending them feedback and changes to the arms.
 
 - A context that may have reached Kafka, and whose caller gets no decision, is cancelled.
   The cancel outlives the call, and is retried for as long as the service runs.
 - No decision is given for an id that is known to be cancelled.
-- Every call ends by its deadline.
+- Every call ends by its deadline. A change to the arms has one for each of its events.
 """
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Any
 
+import msgspec
 from aiokafka import TopicPartition
 
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import InvalidInput
+from evenhand.streams.client.arm_batches import ArmBatch
 from evenhand.streams.client.cache import DecisionCache, DecisionKey, decision_key
-from evenhand.streams.client.consumer import ReplyConsumer
+from evenhand.streams.client.consumer import ARMS_PARTITION, EventPosition, ReplyConsumer
 from evenhand.streams.client.deadline import Deadline
-from evenhand.streams.client.errors import KafkaTimeout
+from evenhand.streams.client.errors import KafkaTimeout, Unconfirmed
 from evenhand.streams.client.producer import OutgoingRecord, ProducerQueue
 from evenhand.streams.events import Context, Feedback, decode_feedback, encode, key_of, partition_of
+from evenhand.streams.headers import catalogue_header
 from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
 
@@ -37,23 +40,15 @@ class NoDecisionReason(Enum):
 
 
 class DecisionService:
-    """Use it from one event loop, between `start` and `stop`.
-
-    `tracks_rewards` is passed to the cache. `on_catalogue` is given each record of the catalogue.
-    """
+    """Use it from one event loop, between `start` and `stop`. `tracks_rewards` is the cache's."""
 
     def __init__(
-        self,
-        settings: Settings,
-        partitions: int,
-        *,
-        tracks_rewards: bool = False,
-        on_catalogue: Callable[[bytes | None], None] | None = None,
+        self, settings: Settings, partitions: int, *, tracks_rewards: bool = False
     ) -> None:
         self._topics, self._partitions = Topics.of(settings.name), partitions
         self._inputs = (self._topics.contexts, self._topics.rewards)
         self.cache = DecisionCache(settings, tracks_rewards)
-        self.replies = ReplyConsumer(settings, partitions, self.cache, on_catalogue)
+        self.replies = ReplyConsumer(settings, partitions, self.cache)
         destinations = [TopicPartition(t, n) for t in self._inputs for n in range(partitions)]
         self._queue = ProducerQueue(settings, destinations)
         self._cancels: dict[DecisionKey, OutgoingRecord] = {}  # until Kafka has them
@@ -112,6 +107,8 @@ class DecisionService:
         key, offset = decision_key(context), None
         if not self.is_answered(key):
             record = self._enqueue(self._topics.contexts, context, event, deadline)
+            if catalogue_end := self.replies.catalogue_copy.end:  # a worker may be behind us
+                record.headers.append(catalogue_header(catalogue_end))
             if not await self._wait_for_reply(key, record, deadline, cancel_unsent):
                 return NoDecisionReason.TIMED_OUT
             offset = record.offset
@@ -125,15 +122,40 @@ class DecisionService:
             return NoDecisionReason.CANCELLED
         return cached.decision
 
-    async def send_feedback(self, feedback: Feedback, deadline: Deadline) -> None:
-        """Return once Kafka has the event."""
-        event = encode(feedback)
+    async def send_feedback(
+        self, feedback: Feedback, deadline: Deadline, unknown: Sequence[str] = ()
+    ) -> None:
+        """Return once Kafka has the event. `unknown` fields go as null, for a worker to count."""
+        event = encode(
+            msgspec.to_builtins(feedback) | dict.fromkeys(unknown) if unknown else feedback
+        )
         decode_feedback(event)  # a user that was filled in may take it past the size limit
-        record = self._enqueue(self._topics.rewards, feedback, event)
-        try:
-            await deadline.wait_for_kafka(record.stored())
-        finally:
-            self._queue.withdraw(record)
+        await self._store(self._enqueue(self._topics.rewards, feedback, event), deadline)
+
+    async def change_arms(self, batches: Sequence[ArmBatch], timeout: float) -> None:
+        """Return once a worker has made the change, or raise its reason or else Unconfirmed."""
+        self.replies.follow_catalogue()
+        await self.wait_until_loaded(timeout)
+        destination, positions = TopicPartition(self._topics.rewards, ARMS_PARTITION), []
+        for batch in batches:
+            self._queue.put(record := OutgoingRecord(destination, b"arms", batch.event))
+            offset = await self._store(record, Deadline(timeout))
+            positions.append(EventPosition(self._topics.rewards, ARMS_PARTITION, offset))
+        refusal, changed = None, 0
+        for batch, position in zip(batches, positions, strict=True):
+            try:
+                if not await self.replies.wait_for_reply(position, timeout):
+                    raise Unconfirmed(
+                        f"no worker confirmed the change within {timeout:g} seconds; is one "
+                        "running? The request is kept in Kafka, and the next worker will take it up"
+                    )
+                changed += batch.arms
+            except InvalidInput as error:
+                refusal = refusal or error
+        if refusal:
+            total = sum(batch.arms for batch in batches)
+            partly = f" ({changed:,} of the {total:,} arms did take effect)" if changed else ""
+            raise InvalidInput(f"{refusal}{partly}", refusal.field)
 
     def cancel(self, key: DecisionKey) -> None:
         if key not in self._cancels:
@@ -162,8 +184,8 @@ class DecisionService:
         self._requests += 1
         try:
             offset = await deadline.wait_for_kafka(record.stored())
-            position = record.destination.partition, offset
-            is_answered = await self.replies.wait_for_reply(key, position, deadline.remaining())
+            position = EventPosition(self._topics.contexts, record.destination.partition, offset)
+            is_answered = await self.replies.wait_for_reply(position, deadline.remaining(), key)
         except InvalidInput:  # it will never be decided, so its id stays free
             is_answered = True
             raise
@@ -173,6 +195,12 @@ class DecisionService:
             if not is_answered and (record.is_sent or cancel_unsent):
                 self.cancel(key)
         return is_answered
+
+    async def _store(self, record: OutgoingRecord, deadline: Deadline) -> int:
+        try:
+            return await deadline.wait_for_kafka(record.stored())
+        finally:
+            self._queue.withdraw(record)
 
     def _enqueue(
         self, topic: str, event: Context | Feedback, value: bytes, deadline: Deadline | None = None

@@ -44,7 +44,7 @@ def test_the_deepest_context_can_be_echoed_and_read_again(place, frames):
 @pytest.mark.parametrize("depth", [199, 700, 100_000])
 @pytest.mark.parametrize("place", PLACES)
 def test_a_deeper_one_is_refused_by_every_reader(place, depth, frames):
-    with pytest.raises(InvalidInput, match="nested") as refusal:
+    with pytest.raises(InvalidInput, match="nested more than 200 deep") as refusal:
         from_deep_stack(frames, decode_context, place.replace("@", nested(depth)).encode())
     assert refusal.value.field == "json"
 
@@ -75,6 +75,22 @@ def test_an_event_cut_short_among_escaped_quotes_is_named_as_such():
 def test_the_field_that_holds_a_nan_is_the_one_named():
     with pytest.raises(InvalidInput, match="features holds NaN"):
         decode_context(rb'{"id": "\u0000", "user": "NaN", "features": {"x": [NaN]}}')
+
+
+def test_unknown_fields_are_accepted_and_a_few_short_names_are_reported():
+    unknown = []
+    assert decode_context(b'{"id": 1, "slots": 2}', unknown).slots == 2
+    assert decode_feedback(b'{"id": 1, "reward": 1, "evnt": 1e999}', unknown).reward == 1
+    assert unknown == ["evnt"]
+    crowded = {"x" * 1000: 1, "id": 1} | {f"own{n}": n for n in range(1000)}
+    assert decode_context(encode(crowded), unknown).id == "1"
+    assert unknown == ["evnt", "x" * 64, *(f"own{n}" for n in range(7))]
+
+
+def test_an_unknown_field_does_not_hide_a_real_mistake():
+    with pytest.raises(InvalidInput, match="slots") as refusal:
+        decode_context(b'{"own": 1, "id": 1, "slots": "two"}', [])
+    assert refusal.value.field == "slots"
 
 
 def test_a_logged_round_names_each_policy_once():

@@ -32,25 +32,30 @@ class InputRouter:
         self,
         topic: str,
         records: Sequence[Record],
-        decode: Callable[[bytes], _Event],
+        decode: Callable[[bytes, list[str]], _Event],
         handle: Callable[[_Event, Record, int], None],
     ) -> ReadPosition:
         """Hand each sound event of ours to `handle`, with the time that it first reached Kafka."""
         users = self._partition.users
+        unknown: list[str] = []
         for record in records:
             origin = EventOrigin.of(record) if record.headers else None
             if (value := record.value) is None or (origin and self._marks.has_event(topic, origin)):
                 continue
             try:
-                event = decode(value)
+                event = decode(value, unknown)
                 if event.user in users or self._is_home(topic, event, record, origin):
                     handle(event, record, origin.time if origin else record.timestamp)
+                else:
+                    unknown.clear()  # its own partition will count them
             except InvalidInput as error:
                 self._outputs.reject(error, topic, record.offset, value)
             except CatalogueChangeNeeded as needed:
                 return ReadPosition(record.offset, needed.change)
             except BatchFull:
                 return ReadPosition(record.offset)
+            while unknown:
+                self._outputs.unknown_fields[topic, unknown.pop()] += 1
             if origin:
                 self._marks.add_event(topic, origin)
         return ReadPosition(records[-1].offset + 1)

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from evenhand.agents.worker.processing.context_rules import rules_for
 from evenhand.agents.worker.processing.decision_records import decision_record
 from evenhand.agents.worker.processing.input_router import BatchFull, InputRouter
 from evenhand.agents.worker.processing.side_outputs import SideOutputs
@@ -49,6 +48,7 @@ from evenhand.streams.events import (
 from evenhand.streams.headers import SHED, timeout_of
 from evenhand.streams.kafka.batch_io import AppendedBatch, Message
 from evenhand.streams.state.catalogue_records import encode_change
+from evenhand.streams.state.context_rules import rules_for
 from evenhand.streams.state.high_water_marks import LAST_ROW, HighWaterMarks
 from evenhand.streams.state.manifest import Manifest
 

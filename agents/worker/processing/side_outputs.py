@@ -14,6 +14,7 @@ class SideOutputs:
     """Must be flushed before the next snapshot, after which their sources are not read again."""
 
     def __init__(self, topics: Topics, partition: int) -> None:
+        self.unknown_fields: Counter[tuple[str, str]] = Counter()  # by topic and name
         self._rejections: Counter[str] = Counter()
         self._forwarded = 0
         self._records: dict[tuple[str, int], list[tuple[Message, Headers]]] = defaultdict(list)

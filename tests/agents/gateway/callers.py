@@ -4,6 +4,7 @@ import http.client
 import json
 from contextlib import closing
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 KEY = "open-sesame"
 
@@ -13,12 +14,12 @@ class Reply(NamedTuple):
     body: Any
 
 
-def post(gateway, path, body, headers=None, **options):
+def post(gateway, path, body, headers=None, method="POST", **options):
     """Send a dict as JSON, and anything else as it is."""
     headers = {"Authorization": f"Bearer {KEY}"} if headers is None else headers
     with closing(http.client.HTTPConnection("127.0.0.1", gateway.port, timeout=60)) as connection:
         sent = json.dumps(body) if isinstance(body, dict) else body
-        connection.request("POST", path, sent, headers, **options)
+        connection.request(method, path, sent, headers, **options)
         response = connection.getresponse()
         return Reply(response.status, json.loads(response.read() or "null"))
 
@@ -29,6 +30,10 @@ def decide(gateway, **context):
 
 def reward(gateway, **feedback):
     return post(gateway, "/v1/reward", feedback)
+
+
+def arm(gateway, method, id, headers=None, **body):
+    return post(gateway, "/v1/arms/" + quote(id, safe=""), body or None, headers, method)
 
 
 def outcomes(share_reader):

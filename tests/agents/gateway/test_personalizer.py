@@ -81,6 +81,12 @@ def test_errors_come_in_its_shape(client, shop):
     assert raised.value.response.status_code == 401
 
 
+def test_a_row_that_the_rules_emptied_has_no_chosen_action():
+    asked = personalizer.RankRequest([personalizer.Action("a")])
+    ranked = personalizer.ranking_of(asked, Choice("e", "ann", "random", [], [], False))
+    assert (ranked.reward_action_id, ranked.ranking[0].probability) == (None, 0)
+
+
 def test_a_probability_that_is_not_known_is_not_invented():
     asked = personalizer.RankRequest([personalizer.Action("a"), personalizer.Action("b")])
     ranked = personalizer.ranking_of(asked, Choice("e", None, "thompson", ["b"], [None], False))

@@ -29,7 +29,7 @@ def client(shop):
 
 
 def test_it_takes_what_a_recommender_takes():
-    for verb in ("decide", "reward"):
+    for verb in ("decide", "reward", "add_arms", "retire_arms", "delete_arms", "forget"):
         theirs, ours = (
             inspect.signature(getattr(c, verb)).parameters for c in (Recommender, Client)
         )

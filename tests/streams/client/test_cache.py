@@ -6,9 +6,11 @@ import pytest
 from evenhand.streams.client.cache import DecisionCache
 from evenhand.streams.client.errors import SharedId, UnknownId
 from evenhand.streams.client.reward_config import RewardConfig
+from evenhand.streams.events import Feedback
 from evenhand.streams.settings import Settings
 
 WAIT = 600
+REWARD = Feedback("e", "ann", 1)
 
 
 @pytest.fixture
@@ -48,18 +50,18 @@ def test_an_id_is_known_for_the_wait_and_then_forgotten(cache):
     cache.on_record(decision("e", "ann", 0))
     cache.expire(WAIT)
     assert cache.user_of("e") == "ann"
-    assert cache.is_open(("e", "ann"), WAIT) and not cache.is_open(("e", "ann"), WAIT + 1)
+    assert cache.would_count(REWARD, WAIT) and not cache.would_count(REWARD, WAIT + 1)
     cache.expire(1.5 * WAIT)
     with pytest.raises(UnknownId):
         cache.user_of("e")
-    assert not cache.is_open(("e", "ann"), 1.5 * WAIT)
+    assert not cache.would_count(REWARD, 1.5 * WAIT)
 
 
 def test_the_workers_longer_wait_keeps_what_is_already_held(cache):
     cache.on_record(decision("e", "ann", 0))
     cache.configure(RewardConfig(10 * WAIT, (0, 1), 0))
     cache.expire(10 * WAIT)
-    assert cache.user_of("e") == "ann" and cache.is_open(("e", "ann"), 10 * WAIT)
+    assert cache.user_of("e") == "ann" and cache.would_count(REWARD, 10 * WAIT)
 
 
 def test_a_decision_is_not_given_once_its_cancel_may_be_forgotten(cache):
@@ -69,6 +71,22 @@ def test_a_decision_is_not_given_once_its_cancel_may_be_forgotten(cache):
     cache.on_record(decision("e", "u", 0, time=3600, asked=0))  # after an hour's outage
     assert not cache.is_cancelled(("e", "u"))
     assert cache.get(("e", "u")) is None
+
+
+@pytest.mark.parametrize("aggregate", ["first", "sum"])
+def test_a_reward_that_was_read_before_its_decision_makes_a_repeat(cache, aggregate):
+    cache.configure(RewardConfig(WAIT, (0, 1), 0, aggregate, {"click": 0.25, "buy": 0.5}))
+    cache.on_record(record("rewards", 0, {"id": "e", "user": "ann", "event": "click"}))
+    cache.on_record(decision("e", "ann", 0))
+    assert not cache.would_count(Feedback("e", "ann", event="click", arm="a"), 1)
+    assert cache.would_count(Feedback("e", "ann", event="buy"), 1) == (aggregate == "sum")
+
+
+def test_a_reward_that_the_workers_reject_makes_no_repeat(cache):
+    cache.on_record(decision("e", "ann", 0))
+    for bad in ({"event": "clik"}, {"reward": 2}, {"reward": 1, "arm": "unshown"}):
+        cache.on_record(record("rewards", 0, {"id": "e", "user": "ann"} | bad))
+    assert cache.would_count(REWARD, 1)
 
 
 @pytest.mark.parametrize("kind", ["decisions", "rewards"])
