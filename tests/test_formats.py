@@ -10,6 +10,7 @@ from base64 import b64decode
 import pytest
 
 from evenhand import InvalidInput, Recommender, read_log
+from evenhand.replay.logs import load_log
 from evenhand.streams.events import partition_of
 from evenhand.streams.state.catalogue_records import decode_change, encode_change
 from evenhand.streams.state.manifest import FORMAT
@@ -121,6 +122,8 @@ def test_the_commands_read_a_stored_name_as_its_release_did(system, folder, tmp_
         assert_holds(output(system, *command), stored, command[0])
     system.run("export", tmp_path / "export.jsonl").check_returncode()
     assert_holds(json_lines(tmp_path / "export.jsonl"), json_lines(folder / "export.jsonl"))
+    system.run("export", tmp_path / "compact.jsonl", "--compact").check_returncode()
+    assert load_log(tmp_path / "compact.jsonl").rounds == load_log(folder / "export.jsonl").rounds
 
 
 def events_after_the_crash(records):

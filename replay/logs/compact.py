@@ -5,7 +5,7 @@ change that would alter a reader's result, and keep reading the earlier versions
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -25,6 +25,10 @@ class RoundWithCatalogue(NamedTuple):
     round: LoggedRound
     changes: Iterable[ArmLine | RemovalLine]  # since the round before; may hold needless ones
     narrowing: Narrowing
+
+
+class _FirstLine(msgspec.Struct):
+    version: Annotated[int, msgspec.Meta(ge=1)]
 
 
 class _RoundLine(Narrowing, tag_field="type", tag="round", kw_only=True):
@@ -77,7 +81,8 @@ class CompactReader:
     def read(self, record: dict[str, Any]) -> LoggedRound | None:
         """Return the line's round, if it is one."""
         if is_compact(record):
-            _check_version(record.get("version"))
+            if (version := msgspec.convert(record, _FirstLine, strict=False).version) > VERSION:
+                raise InvalidInput(f"version {version} is from a later release; upgrade evenhand")
             self._catalogue = CompactCatalogue()
             return None
         # Naming one class is several times quicker than naming their union.
@@ -98,10 +103,3 @@ class CompactReader:
         known = self._catalogue.features(round_.eligible, round_.pinned)
         round_.arm_features = known | round_.arm_features if round_.arm_features else known
         return round_
-
-
-def _check_version(version: Any) -> None:
-    if type(version) is not int or version < 1:
-        raise InvalidInput(f"the version of a compact log is a whole number, not {version!r:.60}")
-    if version > VERSION:
-        raise InvalidInput(f"it is in version {version}, from a later release; upgrade evenhand")

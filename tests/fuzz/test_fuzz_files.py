@@ -3,6 +3,7 @@
 import bz2
 import csv
 import gzip
+import json
 import lzma
 from io import BytesIO, StringIO
 from zipfile import ZipFile
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 from evenhand import Recommender, read_log
 from evenhand.replay.tables import read_table
 from tests.fuzz.strategies import altered, as_json, damaged, examples, scalars, unless_refused
+from tests.replay.logs.test_compact import LINES as COMPACT_LINES
 
 GRID = [
     ["user", "arm", "reward", "propensity", "city", "spend"],
@@ -166,6 +168,12 @@ def test_parquet(tmp_path, content):
 @example(content=as_json(NATIVE[0] | {"features": '{"a":' + "[" * 5000}))
 @given(content=json_files(NATIVE))
 def test_native_logs(tmp_path, content):
+    check_log(tmp_path / "log", content)
+
+
+@examples(100)
+@given(content=json_files([json.loads(line) for line in COMPACT_LINES]))
+def test_compact_logs(tmp_path, content):
     check_log(tmp_path / "log", content)
 
 

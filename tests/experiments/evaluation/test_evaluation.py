@@ -199,6 +199,14 @@ def test_a_round_whose_candidates_a_saved_recommender_all_retired_earns_it_nothi
     assert "weights average" in policy.doubts[-1]
 
 
+def test_a_policy_follows_the_arms_features_as_the_log_changes_them():
+    target = TargetPolicy(parse_spec("hybrid-linucb"), Settings(), np.random.default_rng(0))
+    offers = [{"a": {"price": 1}, "b": {"price": 2}}, {"b": {"price": 3}, "c": {"new": 1}}]
+    for described in offers:
+        target.set_round(replace(make_rounds(1)[0], eligible=[*described], arm_features=described))
+    assert target._registry.catalogue.arms.features == offers[0] | offers[1]
+
+
 def test_a_file_that_is_replaced_between_passes_is_refused(tmp_path):
     write_log(path := tmp_path / "log.jsonl", make_rounds(50))
     log = UsableLog(open_log(path))

@@ -66,6 +66,7 @@ def test_version_1_gives_the_same_rounds(tmp_path):
     [
         *PACKERS.values(),
         lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"),
+        lambda data: data.replace(b":1}", b":1.0}").replace(b'"position":2', b'"position":"2"'),
         lambda data: data.decode().encode("utf-16"),
         lambda data: data.decode().encode("cp1252"),
     ],
@@ -91,7 +92,7 @@ def test_joined_files_each_start_with_an_empty_catalogue(tmp_path):
     ("text", "message"),
     [
         (VERSION_1.replace('"version":1', '"version":2'), "line 1: .*version 2.*upgrade"),
-        (VERSION_1.replace('"version":1', '"version":"x"'), "line 1: .*whole number"),
+        (VERSION_1.replace('"version":1', '"version":"x"'), "line 1: .*at `version`"),
         ("".join(LINES[1:]), "line 1: this is from a compact log"),
         ("".join(LINES[4:]), "line 1: this is from a compact log"),
         ("".join(LINES[:2] + LINES[3:]), "line 4: the round had 3 candidates.*gives it 2"),
