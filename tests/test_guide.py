@@ -1,20 +1,23 @@
 """Runs docs/guide.md as it is written, but for its ports and its broker."""
 
+import json
 import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from evenhand.replay.logs import load_log
 from tests.support import free_port, need
 
 GUIDE = Path(__file__).parents[1] / "docs" / "guide.md"
 
 
-def test_the_shop_finds_that_its_bandit_is_ahead(system, tmp_path):
+def test_the_shop_keeps_its_rules_and_finds_that_its_bandit_is_ahead(system, tmp_path):
     need(shutil.which("curl") and shutil.which("bash"), "needs curl and bash")
     text = re.sub(r"(?m)^evenhand broker .*\n", "", GUIDE.read_text())
     for role, default in (("worker", 9401), ("gateway", 8080)):
@@ -47,7 +50,28 @@ def test_the_shop_finds_that_its_bandit_is_ahead(system, tmp_path):
     print(said, *(log.read_text() for log in tmp_path.glob("*.log")), sep="\n")
 
     assert shell.returncode == 0
-    assert '{"id":"visit-1","user":"ann"}' in said.splitlines()
+    assert "Arms on offer: 11" in said
+    assert said.splitlines().count('{"id":"visit-1","user":"ann"}') == 2
+    assert '{"confirmed":true}' in said.splitlines()
+    answers = [json.loads(line) for line in said.splitlines() if '"arms":' in line]
+    assert [sorted(answer["arms"]) for answer in answers] == [
+        ["boots", "tent", "torch", "voucher"],
+        ["boots", "torch", "voucher"],
+        ["voucher"],
+    ]
+
+    system.run("export", tmp_path / "log.jsonl").check_returncode()
+    rounds = {each.id: each for each in load_log(tmp_path / "log.jsonl").rounds}
+    assert len(rounds) > 10_000
+    assert {each.arms[0] for each in rounds.values()} == {"voucher"}
+    shows = Counter((each.user, arm) for each in rounds.values() for arm in each.arms[1:])
+    assert set(shows.values()) == {1}
+    assert [(user, arm) for user, arm in shows if arm in ("tent", "stove")] == [("ann", "tent")]
+    first = rounds["visit-1"]
+    assert first.rewards[first.arms.index("tent")] == sum(first.rewards) == 1
+    assert {0, 0.2, 1} <= {reward for each in rounds.values() for reward in each.rewards}
+    assert system.run("audit").returncode == 0
+
     # The gap is over five standard errors wide, so chance alone will not fail this.
     early, late = re.findall(r"bandit - control: (.*)", said)
     assert early == "too early to tell"
