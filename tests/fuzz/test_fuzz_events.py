@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from evenhand import Recommender
 from evenhand.agents.gateway import personalizer
+from evenhand.agents.gateway.middleware import decode_body
 from evenhand.bandits.inputs.features import MAX_VALUE, FeatureRules, flatten
 from evenhand.streams.events import (
     DecisionEvent,
@@ -117,7 +118,7 @@ def test_features(path, features):
 @examples(100)
 @given(body=json_like(RANK))
 def test_rank_bodies(path, body):
-    asked = unless_refused(personalizer._decode, body, personalizer.RankRequest)
+    asked = unless_refused(decode_body, body, personalizer.RankRequest)
     if asked and (context := unless_refused(personalizer.context_of, asked, "user.id")):
         serve(encode(context), path)
 
@@ -125,5 +126,5 @@ def test_rank_bodies(path, body):
 @examples(50)
 @given(body=json_like({"value": 0.5}))
 def test_reward_bodies(body):
-    if reward := unless_refused(personalizer._decode, body, personalizer.RewardRequest):
+    if reward := unless_refused(decode_body, body, personalizer.RewardRequest):
         assert np.isfinite(reward.value)
