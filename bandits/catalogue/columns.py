@@ -11,6 +11,7 @@ are taken, no field is limited and the vectors' columns are not added.
 import math
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
+from operator import itemgetter
 
 import xxhash
 
@@ -129,7 +130,7 @@ class FeatureColumns:
     def _is_limited(self, name: str) -> bool:
         if not self.limited or name in self._vector_names:
             return False
-        return any(field in self.limited for field, _ in fields_of(name))
+        return not self.limited.keys().isdisjoint(map(itemgetter(0), fields_of(name)))
 
     def _may_add_vectors(self) -> bool:
         return self._named < self.limit

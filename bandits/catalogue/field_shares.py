@@ -18,9 +18,9 @@ _LEAST_SHARE = 32
 _MANY_KEYS = 32  # an object with fewer is a group of fields, each with a share of its own
 
 _END_OF_PATH = re.compile(r"[=\[]")
-_WORD = re.compile(r"[^\W_]+")
-_NUMBERED = re.compile(r"([^\W\d_]+)\d+")
-_DIGIT = re.compile(r"\d")
+_ENDINGS = {"=": "=*", "[": "[*]"}
+# A word with a digit in it. Of one such as `item12`, the letters are kept.
+_NUMBERED = re.compile(r"(?<![^\W_])(?:([^\W\d_]+)\d+|[^\W\d_]*\d[^\W_]*)(?![^\W_])")
 
 
 def fields_of(name: str) -> Iterator[tuple[str, str | None]]:
@@ -31,20 +31,19 @@ def fields_of(name: str) -> Iterator[tuple[str, str | None]]:
     >>> list(fields_of("seen_1b9f")), list(fields_of("age"))
     ([('seen_*', 'seen_1b9f')], [])
     """
-    path = _END_OF_PATH.split(name[:KEPT_OF_NAME] if is_shortened(name) else name, maxsplit=1)[0]
+    start = name[:KEPT_OF_NAME] if is_shortened(name) else name
+    path = start[: end.start()] if (end := _END_OF_PATH.search(start)) else start
     if path != name:
-        yield path + {"=": "=*", "[": "[*]"}.get(name[len(path)], "#*"), None
+        yield path + _ENDINGS.get(name[len(path)], "#*"), None
     while "." in path:
         path, _, key = path.rpartition(".")
         yield f"{path}.*", key
-    if _DIGIT.search(path):
-        yield _WORD.sub(_without_number, path), path
+    if (pattern := _NUMBERED.sub(_without_number, path)) != path:
+        yield pattern, path
 
 
 def _without_number(word: re.Match[str]) -> str:
-    if numbered := _NUMBERED.fullmatch(word[0]):
-        return f"{numbered[1]}*"
-    return "*" if _DIGIT.search(word[0]) else word[0]
+    return f"{word[1] or ''}*"
 
 
 class FieldShares:
