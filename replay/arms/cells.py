@@ -132,8 +132,8 @@ def _typed_lists(table: Table, column: str, lists: list[Any], is_code: bool) -> 
             raise InvalidInput(f"{table.where(row)}: the list in column {column!r} {problem}")
     lengths = Counter(len(items) for items in numbers.values() if items)
     if lengths and (usual := lengths.most_common(1)[0][0]) > _LONGEST_LIST:
-        for row, items in numbers.items():
-            if items is None or len(items) != usual:
+        for row, vector in numbers.items():
+            if vector is None or len(vector) != usual:
                 problem = f"does not hold {usual} numbers like the others"
                 raise InvalidInput(f"{table.where(row)}: the list in column {column!r} {problem}")
     if not numbers or None in numbers.values():

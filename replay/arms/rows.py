@@ -107,7 +107,7 @@ def _group_vectors(columns: list[str]) -> dict[str, list[str]]:
 
 
 def _nested_names(values: Iterable[Any]) -> dict[str, None]:
-    return dict.fromkeys(name for value in values if isinstance(value, dict) for name in value)
+    return dict.fromkeys(str(name) for value in values if isinstance(value, dict) for name in value)
 
 
 def _features(path: Path, place: str, values: dict[str, Any], roles: ColumnRoles) -> dict[str, Any]:

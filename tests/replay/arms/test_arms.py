@@ -1,13 +1,17 @@
 import json
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import polars as pl
 import pytest
 import xlsxwriter
+from hypothesis import given
+from hypothesis import strategies as st
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.replay.arms import ArmColumns, TimeReader, read_arms
+from tests.fuzz.strategies import examples
 
 NINE = datetime(2024, 1, 31, 9, tzinfo=UTC)
 MUG = {"price": 12.5, "stock": 0, "new": False, "tags": ["red", "blue"], "at": [0.5, 0, -1]}
@@ -223,3 +227,22 @@ def test_the_notes_say_what_each_column_became(read):
         "Feature 'zone': text, such as '01', missing for 1 of the arms. "
         "These look like numbers, but `where` must give them in quotes.",
     ]
+
+
+ODD_NAMES = ["features", "features.id", "expires", "e[0]", "e[1]", "a_id", "column 1", ""]
+ODD_CELLS = [
+    *("", "1", "007", "1.234", "true", "a|b", "|", "1e999", "9" * 400, "0001-01-01", "9999-12-31"),
+    *("[", "[]", "{}", "[[1],[2]]", "[null]", "[NaN]", "{1:'a'}", "{'a',1}", "[b'a']", "['a',...]"),
+]
+
+
+@examples(150)
+@given(
+    names=st.lists(st.sampled_from(ODD_NAMES), min_size=2, max_size=2, unique=True),
+    cells=st.lists(st.sampled_from(ODD_CELLS), min_size=4, max_size=4),
+    flag=st.sampled_from(["ignore", "text", "lists"]),
+)
+def test_odd_cells_are_refused_or_lose_no_arm(read, names, cells, flag):
+    content = "id\t{}\t{}\na\t{}\t{}\nb\t{}\t{}\n".format(*names, *cells)
+    with suppress(InvalidInput):
+        assert read(content, "America/New_York", **{flag: names[:1]}).change.offer == ["a", "b"]
