@@ -155,11 +155,13 @@ def _manifest(topic_reader: TopicReader, number: int) -> tuple[Manifest, list[st
     settings = topic_reader.settings
     if topic_reader.span("decisions", number):
         warnings.append(
-            "rounds were settled by this command's wait, settle, default_reward and reward_range; "
-            "they must be those that the workers had"
+            "rounds were settled by this command's wait, settle, default_reward, reward_range, "
+            "aggregate and reward_events; they must be those that the workers had"
         )
     config = WorkerConfig(
-        join_configs=[(0, join_config_of(settings))], reward_range=settings.reward_range
+        join_configs=[(0, join_config_of(settings))],
+        reward_range=settings.reward_range,
+        reward_events=[(0, settings.reward_events)],
     )
     return Manifest(progress=_to_the_end(round(1000 * time.time())), config=config), warnings
 
