@@ -198,6 +198,8 @@ def decode_feedback(value: bytes, unknown: list[str] | None = None) -> Feedback:
         given = (feedback.reward is not None) + (feedback.rewards is not None)
         if given == 2 or not (given or (kind == "reward" and feedback.event is not None)):
             raise InvalidInput("give either reward, or rewards by arm, or an event", "reward")
+        if given and (feedback.event is not None or feedback.arm is not None):
+            _ignore_callers_own(feedback)
     if logged := feedback.logged:  # the features are packed once for each policy
         logged.policies = list(dict.fromkeys(logged.policies))
     return feedback
@@ -219,6 +221,21 @@ def key_of(event: Context | Feedback | DecisionEvent) -> bytes:
 def partition_of(key: bytes, partitions: int) -> int:
     """Place a key as Kafka's Java client does."""
     return int(murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+def _ignore_callers_own(feedback: Feedback) -> None:
+    """A reward that is whole without them may carry an `event` or an `arm` that is not ours."""
+    if not _is_id(feedback.event):
+        feedback.event = None
+    if feedback.rewards is not None or not _is_id(feedback.arm):
+        feedback.arm = None
+
+
+def _is_id(value: Any) -> bool:
+    try:
+        return bool(as_id(value, ""))
+    except InvalidInput:
+        return False
 
 
 def _decode(decoders: _Decoders[_Event], value: bytes, unknown: list[str] | None) -> _Event:

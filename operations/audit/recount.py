@@ -1,7 +1,7 @@
 """One policy's counts and sums in one partition, added up afresh and set against the state."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from struct import unpack_from
 from typing import Any
 
@@ -40,6 +40,7 @@ class PolicyRecount:
         self._spec, self._held = spec, arms
         self._unchecked: set[int | None] = set()  # the rows whose sums the log does not determine
         self._users: dict[str, list[float]] = defaultdict(lambda: [0, 0.0])
+        self._unchecked_users: set[str | None] = set()
         self._arms: dict[str, list[float]] = defaultdict(lambda: [0, 0.0])
         self._sums: _ArmMeansRecount | _RidgeRecount | None = None
         # The policy says only where its sums are stored. None of its code adds them up here.
@@ -60,6 +61,8 @@ class PolicyRecount:
         self.reward += best
         if decision.user is not None and not entry.is_forgotten:
             _add(self._users[decision.user], best)
+        if entry.may_be_erased:
+            self._unchecked_users.add(decision.user)
         rows = [self._held.row_of(arm, decision.catalogue) for arm in decision.arms]
         for arm, row, reward in zip(decision.arms, rows, entry.rewards, strict=True):
             if row is not None:
@@ -81,9 +84,8 @@ class PolicyRecount:
         total = {"all": (self.rounds, self.reward)}
         yield from _compare("rounds", label, total, ["all"], stored.tallies(label, "columns")[:1])
         yield from _compare("arms", label, self._arms, arms, stored.tallies(label, "arms"))
-        yield from _compare(
-            "users", label, self._users, stored.users, stored.tallies(label, "users")
-        )
+        users = stored.tallies(label, "users")
+        yield from _compare("users", label, self._users, stored.users, users, self._unchecked_users)
         for position, arm, path in self._sums.differing(stored, label) if self._sums else ():
             if arm in self._unchecked:
                 continue
@@ -127,12 +129,15 @@ def _compare(
     logged: Mapping[str, Sequence[float]],
     names: Sequence[str | None],
     rows: Floats,
+    unchecked: Container[str] = (),
 ) -> Iterator[Difference]:
     held: dict[str, Sequence[float]] = {}
     for row in np.flatnonzero(rows.any(axis=1)).tolist():
         name = names[row] if row < len(names) else None
         held[f"#{row}" if name is None or name in held else name] = rows[row].tolist()
     for name in {**logged, **held}:
+        if name in unchecked:
+            continue
         (rounds, reward), theirs = logged.get(name, (0, 0.0)), held.get(name, (0, 0.0))
         if rounds != theirs[0] or not abs(reward - theirs[1]) <= _ROUNDING * rounds:
             whose = label if check == "rounds" else f"{label}, {name!r}"

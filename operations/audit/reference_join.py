@@ -58,6 +58,7 @@ class JoinedDecision(msgspec.Struct, gc=False):
     rewards: Rewards  # empty, unless it has settled
     is_forgotten: bool  # it counts for everyone, but no longer for its user
     paid_at: dict[str, int] = {}  # by arm, the offset of the reward that took it past the default
+    may_be_erased: bool = False  # it followed a forget, which may have been read after it settled
 
 
 class WarmStartRow(NamedTuple):
@@ -155,6 +156,7 @@ class ReferenceJoin:
         self._progress, self._config = manifest.progress, manifest.config
         self._signals: dict[Key, list[_Signal]] = defaultdict(list)
         self._last_rows: dict[str, int] = {}
+        self._last_forgets: dict[Any, Record] = {}
 
     def read_feedback(self, records: Iterable[Record], rejected: Container[int] = ()) -> None:
         """Take in the rewards topic, from its start.
@@ -180,6 +182,7 @@ class ReferenceJoin:
             user, is_home = feedback.user, self.forwarding.is_home(feedback, record)
             if feedback.type == "forget":
                 self.forgotten[user] = max(time, self.forgotten.get(user, time))
+                self._last_forgets[user] = record
             elif feedback.logged is None or feedback.type != "logged":
                 self._signals[user, feedback.id].append(_Signal(time, record.offset, feedback))
             elif is_home:
@@ -208,7 +211,16 @@ class ReferenceJoin:
             )
             if decision.arms:
                 entry.outcome, entry.rewards = self._settle(entry, join_config)
+            entry.may_be_erased = not is_forgotten and self._could_settle_before_forget(entry)
             yield entry
+
+    def _could_settle_before_forget(self, entry: JoinedDecision) -> bool:
+        """The log does not say whether the worker read the context or the forget first."""
+        if (forget := self._last_forgets.get(entry.decision.user)) is None:
+            return False
+        signals = self._signals.get((entry.decision.user, entry.decision.id), ())
+        is_late = forget.timestamp > entry.deadline  # as a forwarded one can be
+        return is_late or any(signal.offset < forget.offset for signal in signals)
 
     def _settle(self, entry: JoinedDecision, config: JoinConfig) -> tuple[Outcome, Rewards]:
         """Return what became of a decision, and fill in its `paid_at` on the way."""
@@ -251,7 +263,7 @@ class ReferenceJoin:
         except InvalidInput:
             return None
         if feedback.rewards is not None:
-            return (event, feedback.rewards) if arm is None else None
+            return event, feedback.rewards
         earned, history = feedback.reward, self._config.reward_events
         if earned is None and event and (known := bisect_right(history, offset, key=itemgetter(0))):
             earned = history[known - 1][1].get(event)

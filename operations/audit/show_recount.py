@@ -28,7 +28,7 @@ class ShowRecount:
         self._lasting: Counter[_UserAndArm] = Counter()  # the shows that cannot be given back
         self._paid_at: dict[_UserAndArm, int] = {}  # the offset of the first reward
         self._in_snapshot: Counter[tuple[str | None, int]] = Counter()  # by user and row
-        self._uncounted: set[str | None] = set()  # users who had decisions in format 1
+        self._uncounted: set[str | None] = set()  # users whose shows the log does not determine
         self._cancelled_later: set[Key] = set()
         self._forgotten_later: dict[Any, int] = {}
         for record in later_feedback:
@@ -44,7 +44,7 @@ class ShowRecount:
         decision, user = entry.decision, entry.decision.user
         if user is None or entry.is_forgotten:
             return
-        if not decision.catalogue:
+        if not decision.catalogue or entry.may_be_erased:  # format 1 counted no shows
             self._uncounted.add(user)
             return
         for arm in () if entry.outcome is Outcome.CANCELLED else decision.arms:

@@ -9,6 +9,7 @@ from evenhand.streams.events import (
     decode_decision,
     decode_feedback,
     encode,
+    reward_of,
 )
 
 # The @ of each is two levels down.
@@ -85,6 +86,18 @@ def test_unknown_fields_are_accepted_and_a_few_short_names_are_reported():
     crowded = {"x" * 1000: 1, "id": 1} | {f"own{n}": n for n in range(1000)}
     assert decode_context(encode(crowded), unknown).id == "1"
     assert unknown == ["evnt", "x" * 64, *(f"own{n}" for n in range(7))]
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [
+        {"reward": 1, "event": {"page": "home"}, "arm": ["control"]},
+        {"rewards": {"a": 1}, "event": 0.5, "arm": "control"},
+    ],
+)
+def test_a_callers_own_event_and_arm_do_not_spoil_a_whole_reward(reward):
+    feedback = decode_feedback(encode({"id": 1} | reward))
+    assert reward_of(feedback, {}) == (reward.get("rewards", 1), "")
 
 
 def test_an_unknown_field_does_not_hide_a_real_mistake():

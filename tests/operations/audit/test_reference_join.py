@@ -96,7 +96,7 @@ def counted(*rewards):
             SUM,
             counted(0.25, 0.125),
         ),
-        ([(106, {"rewards": {"a": 1}, "arm": "a"}), (107, BUY | {"event": []})], {}, {}, DEFAULTED),
+        ([(106, {"event": []}), (107, {"rewards": {"a": 1}, "arm": "own"})], {}, {}, counted(1)),
         (
             [(106, {"event": "buy"}), (107, {"event": "click"}), (108, {"event": "buy"})],
             {},
@@ -128,6 +128,16 @@ def test_forgetting_reaches_the_decisions_up_to_its_time():
     decisions = [decision(offset=0, time=100), decision(offset=1, time=101)]
     entries = reference_join_of([(100, {"type": "forget"})]).entries(decisions)
     assert [entry.is_forgotten for entry in entries] == [True, False]
+
+
+def test_a_later_round_whose_reward_came_before_the_forget_may_have_been_erased():
+    def may_be_erased(*events):
+        [entry] = reference_join_of(events).entries([decision(offset=0, time=101)])
+        return entry.may_be_erased
+
+    forget = (100, {"type": "forget"})
+    assert may_be_erased((99, {"reward": 1}), forget)
+    assert not may_be_erased(forget, (106, {"reward": 1}))
 
 
 def test_a_change_of_arms_is_at_home_in_any_partition():
