@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import count, repeat
 
 from evenhand.agents.gateway import personalizer
+from evenhand.agents.gateway.middleware import decode_body
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput, unknown
@@ -123,7 +124,7 @@ def parsers() -> dict[str, tuple[Parser, dict[str, bytes]]]:
             rewards_by_slot(scale_reward(feedback.rewards), SHOWN, 0.0)
 
     def read_rank(body: bytes) -> None:
-        asked = personalizer._decode(body, personalizer.RankRequest)
+        asked = decode_body(body, personalizer.RankRequest)
         read_context(encode(personalizer.context_of(asked, "user.id")))
 
     return {

@@ -74,7 +74,7 @@ def test_a_saved_recommender_loses_nothing_when_loaded_and_saved(path, tmp_path)
     assert_same_state(reader.read_recommender(tmp_path / "saved"), reader.read_recommender(path))
 
 
-@pytest.mark.parametrize("path", RECOMMENDERS, ids=sample_id)
+@pytest.mark.parametrize("path", [p for p in RECOMMENDERS if p.name != "shop"], ids=sample_id)
 def test_a_saved_recommender_goes_on_from_its_counts(path):
     stored, recommender = reader.read_recommender(path), Recommender.load(path)
     label = stored["options"]["policy"].partition("=")[0]
@@ -93,6 +93,19 @@ def test_a_saved_recommender_remembers_its_log_and_its_retired_arm(path):
     with pytest.raises(InvalidInput, match="learned already"):
         recommender.warm_start(LEARNED_LOG)
     assert sorted(recommender.decide("u0", slots=3, eligible=[*"abcd"]).arms) == [*"abc"]
+
+
+@pytest.mark.parametrize("path", [p for p in RECOMMENDERS if p.name == "shop"], ids=sample_id)
+def test_a_saved_shop_remembers_its_shows_its_arms_and_its_events(path):
+    recommender = Recommender.load(path)
+    assert not recommender.reward("open", event="click")
+    assert recommender.reward("open", event="buy")
+    assert recommender.decide("u0", slots=4, min_slots=0).arms == ["e"]
+    assert sorted(recommender.decide("new", slots=4, where={"shelf": "s0"}, min_slots=0).arms) == [
+        *"ace"
+    ]
+    assert recommender.decide("newer", slots=4, min_slots=0, time=9e9).arms == ["e"]
+    assert_holds(recommender.summary(), {"rounds": 4, "accuracy": (3 * 0.25 + 0.75) / 4})
 
 
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("name-*/export.*")), ids=sample_id)

@@ -87,6 +87,10 @@ def _serve_under_earlier_settings(system):
 def _serve(system, folder):
     for arm, price in (("c", 1), ("d", 2)):
         _run(system, "arms", "add", arm, "--features", json.dumps({"price": price, "shelf": arm}))
+    look = json.dumps({"look": [n % 5 / 4 for n in range(32)]})
+    _run(system, "arms", "add", "deleted", "--features", look)
+    _run(system, "arms", "delete", "deleted")
+    _run(system, "arms", "add", "soon", "--published", "7000000000", "--expires", "8000000000")
     with closing(connections.producer(system.settings)) as producer:  # as a replay would
         [record] = encode_change(CatalogueChange(dataset=("sample", "0123456789abcdef")))
         producer.send(system.topics.catalogue, record).get(timeout=30)
@@ -144,6 +148,7 @@ def _decide(system, prefix, count, users=USERS, **fields):
             "features": features,
             "slots": 1 + n // len(labels) % 2,
             **({"eligible": ["a", {"id": "b", "features": {"price": 3}}]} if n % 7 == 3 else {}),
+            **({"exclude": ["c"], "max_shows": 1000} if n % 7 == 4 else {}),
         }
     system.send("contexts", *contexts.values())
 

@@ -9,6 +9,7 @@ from evenhand.bandits.policies import POLICIES
 from tests.formats.reader import SAMPLES, recommender_format
 
 FEATURES = {"city": "Angers", "age": 0.3}
+VECTOR = [n % 5 / 4 for n in range(32)]
 RICH_POLICIES = ("personal", "hybrid-linucb")
 LEARNED_LOG = [
     {"user": "logged", "features": FEATURES, "arms": [arm], "propensities": [0.5], "reward": 2}
@@ -23,6 +24,7 @@ def missing_samples():
         folder = SAMPLES / f"recommender-{recommender_format(path)}"
     makers = {folder / policy: partial(plain, policy) for policy in POLICIES}
     makers |= {folder / f"rich-{policy}": partial(rich, policy) for policy in RICH_POLICIES}
+    makers[folder / "shop"] = shop
     return {path: make for path, make in makers.items() if not path.exists()}
 
 
@@ -48,4 +50,22 @@ def rich(policy):
             recommender.reward(decision.id, {decision.arms[-1]: number % 5 - 1})
     recommender.retire_arms(["d"])
     recommender.decide("u0", FEATURES, id="open")
+    return recommender
+
+
+def shop():
+    """Lifetimes, a reused row, vectors, shows, and a click that waits for its purchase."""
+    arms = [
+        {"id": arm, "features": {"shelf": f"s{n % 2}", "look": [n / 9, *VECTOR]}, "expires": 9e9}
+        for n, arm in enumerate("abcd")
+    ]
+    options = {"aggregate": "sum", "reward_events": {"click": 0.25, "buy": 0.5}, "wait": 2}
+    recommender = Recommender("hybrid-linucb", arms, 0, **options, max_arms=4, max_shows=1)
+    for arm in "abd":
+        decision = recommender.decide("u0", FEATURES | {"query": VECTOR}, eligible=[arm])
+        recommender.reward(decision.id, event="click")
+    recommender.delete_arms(["d"])
+    recommender.add_arms([{"id": "e", "features": {"shelf": "s0"}, "published": 1}])
+    recommender.decide("u0", FEATURES, id="open", eligible=["c"])
+    recommender.reward("open", event="click")
     return recommender

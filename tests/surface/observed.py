@@ -44,7 +44,8 @@ def _use(system, gateway):
     for number in range(_ROUNDS):
         names, side = {"id": number, "user": f"@{number % _USERS}"}, number % 2
         policy = ("@a", "@b")[number // _USERS % 2]
-        contexts.append(names | {"policy": policy, "features": {"@side": f"@{side}"}})
+        features = {"@side": f"@{side}", "@session": f"@{number}"}  # the second gets limited
+        contexts.append(names | {"policy": policy, "features": features})
         rewards.append(names | {"reward": side})
     system.send("contexts", *contexts, b"not JSON")
     system.send("rewards", *rewards)
