@@ -174,7 +174,7 @@ def test_a_log_teaches_a_retired_arm_and_leaves_it_retired():
         (lambda data: data[:27] + b"\xe4" + data[28:], "damaged"),  # claims an enormous size
         (lambda data: data[:21], "not a saved Recommender"),
         (lambda data: b"hello", "not a saved Recommender"),
-        (lambda data: data.replace(b"recommender 1", b"recommender 2"), "upgrade"),
+        (lambda data: data.replace(b"recommender 2", b"recommender 9"), "upgrade"),
     ],
 )
 def test_a_file_that_cannot_be_loaded_says_why(tmp_path, spoil, cause):

@@ -23,7 +23,7 @@ def policy_partitions(count):
 
 def settle(registry, policy_partition, user, arm, reward, period=0):
     x = registry.encode_known({"city": CITIES[user % 2]})
-    policy_partition.reserve(user + 1)
+    policy_partition.reserve(user + 1, observations=1, shows=1)
     picks = policy_partition.picks_for([arm], [None])
     policy_partition.learn(
         [PendingDecision("linucb", user, x, arms=(arm,), picks=picks, rewards=(reward,))], period

@@ -259,7 +259,7 @@ def test_the_sums_declared_to_the_audit_count_every_round_once(policy):
     xs = np.column_stack([np.ones(2100), np.random.default_rng(0).random((2100, 30))])
     arms = np.arange(2100) % 4  # more rounds than any default window, and more columns than budget
     recommender.warm_start(
-        {"features": {"x": x[1:]}, "arms": [ARMS[arm]], "reward": x[1]}
+        {"features": {"x": x[1:16], "y": x[16:]}, "arms": [ARMS[arm]], "reward": x[1]}
         for x, arm in zip(xs, arms, strict=True)
     )
     first, second = (recommender._model.sums[0][f"0.{path}"] for path in declared[:2])

@@ -88,7 +88,8 @@ def test_new_arms_with_and_without_features_are_scored_as_in_the_paper(trained):
 
 
 def test_shared_matrix_counts_towards_model_memory():
-    arms, context = {"a": {"t": [1] * 30}}, {"x": [1] * 100}  # (31 × 104)² numbers are 79 MiB
+    arms = {"a": {f"t{n}": 1 for n in range(30)}}
+    context = {f"x{n}": 1 for n in range(100)}  # (31 × 104)² numbers are 79 MiB
     with pytest.raises(InvalidInput, match="need 80 MiB"):
         Recommender(POLICY, arms, model_memory=20).decide(features=context)
 
