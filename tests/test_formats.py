@@ -23,7 +23,7 @@ from tests.system import System
 RECOMMENDERS = sorted(SAMPLES.glob("recommender-*/*"))
 NAMES = sorted(SAMPLES.glob("name-*"))
 # What a new owner changes in a manifest, before it has read an event.
-CHANGED_BY_TAKEOVER = {"owner", "catalogue", "totals", "judged_over"}
+CHANGED_BY_TAKEOVER = {"owner", "catalogue", "catalogue_version", "totals", "judged_over"}
 MOVED_IN_FORMAT_2 = {"marks", "forgotten"}  # from the manifest to a stream
 
 
