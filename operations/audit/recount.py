@@ -129,7 +129,7 @@ def _compare(
     logged: Mapping[str, Sequence[float]],
     names: Sequence[str | None],
     rows: Floats,
-    unchecked: Container[str] = (),
+    unchecked: Container[str | None] = (),
 ) -> Iterator[Difference]:
     held: dict[str, Sequence[float]] = {}
     for row in np.flatnonzero(rows.any(axis=1)).tolist():
