@@ -103,9 +103,10 @@ class Partition:
     def note_rewards(self, round_: PendingDecision) -> None:
         """Let `skip_rewarded` know of what a round has earned, though it has yet to settle."""
         if round_.user != NO_USER and max(round_.rewards, default=0) > round_.default_reward:
-            policy, has_paid = self.policies[round_.policy], np.array(round_.rewards)
+            policy = self.policies[round_.policy]
             policy.reserve(len(self._names), 0, len(round_.arms))
-            rows = policy.shown_rows(round_)[has_paid > round_.default_reward]
+            earned = zip(policy.shown_rows(round_), round_.rewards, strict=True)
+            rows = [row for row, reward in earned if reward > round_.default_reward]
             policy.add_shows(round_.user, rows, 0, is_rewarded=True)
 
     def learn(self, ended: Sequence[PendingDecision], period: int = 0) -> None:

@@ -121,19 +121,21 @@ class PolicyPartition:
             self._choose(slot, head, round_.x, eligible, out)
         return self._assign(round_, bytes(out))
 
-    def add_shows(self, user: int, arms: Ints, shows: int, is_rewarded: bool = False) -> None:
+    def add_shows(
+        self, user: int, arms: Sequence[int], shows: int, is_rewarded: bool = False
+    ) -> None:
         """Count shows that no batch has, or with a negative number give them back."""
         counts = self._slots_for(1)[0].shows
-        self._add_shows(counts, user, arms.astype(np.int64).tobytes(), float(shows), is_rewarded)
+        self._add_shows(counts, user, array("q", arms).tobytes(), float(shows), is_rewarded)
 
     def read_shows(self, user: int, rewarded: float, totals: Floats) -> None:
         """Add a user's shows to `totals`, by arm, and `rewarded` for each arm that paid."""
         if user < self._user_rows:
             self._read_shows(self.bound_slots()[0].shows, user, rewarded, totals)
 
-    def shown_rows(self, round_: PendingDecision) -> Ints:
+    def shown_rows(self, round_: PendingDecision) -> list[int]:
         """Return the row of each arm of a round, or NO_ARM for one that has been removed since."""
-        return np.frombuffer(self._current_picks(round_), self._pick)["arm"]
+        return [arm for arm, _ in self._pick_fields.iter_unpack(self._current_picks(round_))]
 
     def propensities(self, picks: bytes) -> Propensities:
         return tuple(None if math.isnan(p) else p for _, p in self._pick_fields.iter_unpack(picks))

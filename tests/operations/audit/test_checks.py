@@ -3,7 +3,6 @@
 import asyncio
 import json
 
-import numpy as np
 import pytest
 
 from evenhand.bandits.state.model import Model
@@ -133,7 +132,7 @@ def test_a_show_that_no_longer_counts_may_be_repeated(shop, events):
 
 def test_a_decision_of_format_1_has_no_rules_and_its_show_was_not_counted(shop):
     shop.ask("old", eligible=["boots"])
-    shop.worker.processor.partition.policies["linucb"].add_shows(0, np.array([0]), -1)
+    shop.worker.processor.partition.policies["linucb"].add_shows(0, [0], -1)
     shop.alter("decisions", catalogue=0, rules=None)
     shop.alter("contexts", exclude="a field of the caller's own")
     assert shop.ask("new", **BOOTS, max_shows=1) == ["boots"]
