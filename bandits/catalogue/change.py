@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from evenhand.bandits.catalogue.columns import ArmFeatureColumns
-from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.inputs.attributes import Attributes, attributes_of
 from evenhand.bandits.inputs.features import FeatureRules, flatten
 from evenhand.bandits.inputs.ids import as_id, as_ids
@@ -18,6 +18,7 @@ DEFAULT_MAX_ARMS = 10_000
 MaxArms = Annotated[int, Meta(ge=1, le=10_000_000)]
 Lifetime = tuple[float | None, float | None]  # published and expires; None leaves it as it is
 
+_ARM_FIELDS = ("id", "features", "published", "expires")
 _MOST_ARM_FEATURES = 512
 _Count = Annotated[int, Meta(ge=0)]
 
@@ -97,6 +98,9 @@ def offering(
     """
     change, columns = CatalogueChange(), columns or ArmFeatureColumns()
     for item in as_objects(arms):
+        for name in item:  # or a misspelt `expires` would offer the arm for good
+            if name not in _ARM_FIELDS:
+                raise unknown("field of an arm", str(name), _ARM_FIELDS, "arms")
         arm, features = as_id(item.get("id"), "arms"), item.get("features")
         change.offer.append(arm)
         if features if isinstance(features, Mapping) else features is not None:

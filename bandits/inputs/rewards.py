@@ -50,7 +50,7 @@ def resolve_reward(
             raise InvalidInput("give a reward, rewards by arm, or the name of an event", "reward")
         if name not in reward_events:
             problem = unknown("event", name, reward_events)
-            raise InvalidInput(f"{problem}. List it in reward_events, or give a reward", "event")
+            raise InvalidInput(f"{problem} (list it in reward_events, or give a reward)", "event")
         reward = reward_events[name]
     if arm is None:
         return reward, name

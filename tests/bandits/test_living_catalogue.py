@@ -194,3 +194,8 @@ def test_a_warm_start_takes_arm_features_and_revives_no_arm():
     scores = recommender.scores()
     assert sorted(scores) == ["boots", "clogs", "jam", "tea"]
     assert scores["clogs"] > scores["tea"] + 0.5
+
+
+def test_a_misspelt_field_of_an_arm_is_refused():
+    with pytest.raises(InvalidInput, match="'expire'; did you mean 'expires'"):
+        Recommender("random").add_arms([{"id": "a", "expire": 5}])
