@@ -24,6 +24,7 @@ class Stack:
 
     def __init__(self, broker, folder):
         self.broker, self.folder, self.services, self.processes = broker, folder, {}, {}
+        (folder / "data").mkdir()  # the roles' working folder
         self.ports = {
             "worker": [free_port() for _ in range(MAX_WORKERS)],
             **{role: [free_port()] for role in ("monitor", "gateway", "prometheus")},
@@ -117,10 +118,13 @@ class Stack:
 
     def _spawn(self, replica, arguments, environment):
         stem = self.folder / "{}-{}".format(*replica)
-        (working_folder := self.folder / "data").mkdir(exist_ok=True)
         with stem.with_suffix(".out").open("w") as out, stem.with_suffix(".log").open("w") as log:
             self.processes[replica] = subprocess.Popen(
-                arguments, env=os.environ | environment, cwd=working_folder, stdout=out, stderr=log
+                arguments,
+                env=os.environ | environment,
+                cwd=self.folder / "data",
+                stdout=out,
+                stderr=log,
             )
 
 
