@@ -127,6 +127,10 @@ class Feedback(msgspec.Struct, omit_defaults=True, gc=False):
     published: Any = None
     expires: Any = None
 
+    @property
+    def earned(self) -> float | dict[str, float] | None:
+        return self.reward if self.rewards is None else self.rewards
+
 
 class Rejection(msgspec.Struct, omit_defaults=True):
     """An event that was set aside."""
@@ -207,10 +211,9 @@ def decode_feedback(value: bytes, unknown: list[str] | None = None) -> Feedback:
 
 def reward_of(feedback: Feedback, reward_events: Mapping[str, float]) -> tuple[Any, str]:
     """Return what a reward earned, in the caller's units, and the name that it counts under."""
-    earned = feedback.reward if feedback.rewards is None else feedback.rewards
     if feedback.event is feedback.arm is None:
-        return earned, ""
-    return resolve_reward(earned, feedback.event, feedback.arm, reward_events)
+        return feedback.earned, ""
+    return resolve_reward(feedback.earned, feedback.event, feedback.arm, reward_events)
 
 
 def key_of(event: Context | Feedback | DecisionEvent) -> bytes:

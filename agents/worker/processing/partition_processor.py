@@ -335,8 +335,7 @@ class PartitionProcessor:
 
     def _on_logged(self, feedback: Feedback, time: int) -> None:
         logged = feedback.logged
-        earned = feedback.reward if feedback.rewards is None else feedback.rewards
-        reward = scale_reward(earned, *self.config.reward_range)
+        reward = scale_reward(feedback.earned, *self.config.reward_range)
         assert logged is not None
         if logged.row > LAST_ROW:
             raise InvalidInput(f"logged.row must be at most {LAST_ROW}", "logged")
