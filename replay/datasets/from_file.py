@@ -20,19 +20,9 @@ from evenhand.replay.datasets.labelled import from_labels
 from evenhand.replay.datasets.rated import Ratings, check_size, from_ratings
 from evenhand.replay.datasets.table_features import MAX_NAMED, encode_features
 from evenhand.replay.tables import Table, read_table
+from evenhand.replay.tables.roles import USUAL_NAMES, complete_rows, distinct_roles
 from evenhand.replay.tables.table import fold
 
-
-def _with_id(*names: str) -> tuple[str, ...]:
-    return tuple(f"{name}{ending}" for name in names for ending in ("_id", ""))
-
-
-# What each column of ratings is usually called, in the order of a file with no header.
-_USUAL_NAMES = {
-    "user": (*_with_id("user", "customer", "visitor", "reviewer"), "uid"),
-    "item": (*_with_id("item", "movie", "film", "product", "book", "article"), "iid"),
-    "rating": ("rating", "score", "stars"),
-}
 _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w{1,6})?(\.(?i:gz|bz2|xz|zst|zip))?$")
 _ARMS_LISTED = 10
 
@@ -65,8 +55,8 @@ def _load_labelled(name: str, path: Path, label: str, options: DatasetOptions) -
         raise InvalidInput("--user-features needs --user, to match its rows with the table's")
     asked = {"label": label} | ({} if options.user is None else {"user": options.user})
     table = read_table(path, asked.values())
-    roles = _distinct({role: table.column(column) for role, column in asked.items()})
-    table, notes = _complete_rows(table, [table.ids(column) for column in roles.values()])
+    roles = distinct_roles({role: table.column(column) for role, column in asked.items()})
+    table, notes = complete_rows(table, [table.ids(column) for column in roles.values()])
 
     arms = _index(table.ids(roles["label"]))
     _check_arms(table, roles["label"], arms.names)
@@ -89,12 +79,12 @@ def _load_labelled(name: str, path: Path, label: str, options: DatasetOptions) -
 
 def _load_ratings(name: str, path: Path, options: DatasetOptions) -> Dataset:
     asked = {"user": options.user, "item": options.item, "rating": options.rating}
-    usual = [column for role in asked if asked[role] is None for column in _USUAL_NAMES[role]]
+    usual = [column for role in asked if asked[role] is None for column in USUAL_NAMES[role]]
     table = read_table(path, [*filter(None, asked.values()), *usual])
-    roles = _distinct({role: _ratings_column(table, role, asked[role]) for role in asked})
+    roles = distinct_roles({role: _ratings_column(table, role, asked[role]) for role in asked})
     user, item, rating = roles.values()
     cells = pl.DataFrame([table.ids(user), table.ids(item), table.numbers(rating)])
-    _, notes = _complete_rows(table, cells.get_columns())
+    _, notes = complete_rows(table, cells.get_columns())
     notes.append(f"Users are in column {user!r}, items in {item!r} and ratings in {rating!r}.")
     if unused := [column for column in table.frame.columns if column not in roles.values()]:
         notes.append(f"Not used: {', '.join(map(repr, unused))}.")
@@ -126,8 +116,8 @@ def _load_ratings(name: str, path: Path, options: DatasetOptions) -> Dataset:
 def _ratings_column(table: Table, role: str, asked: str | None) -> str:
     if asked is not None:
         return table.column(asked)
-    position = str(list(_USUAL_NAMES).index(role) + 1)
-    if found := table.find(*_USUAL_NAMES[role] if table.has_header else [position]):
+    position = str(list(USUAL_NAMES).index(role) + 1)
+    if found := table.find(*USUAL_NAMES[role] if table.has_header else [position]):
         return found
     raise InvalidInput(
         f"{table.path} has no {role} column among {', '.join(table.frame.columns[:20])}; name it "
@@ -139,10 +129,10 @@ def _user_features(
     path: Path, user: str, users: _Ids, room: int
 ) -> tuple[list[FeatureBlock], list[str]]:
     """Return a second table's features, with a row for each of `users.codes`."""
-    names = (user, *_USUAL_NAMES["user"], "id")
+    names = (user, *USUAL_NAMES["user"], "id")
     table = read_table(path.expanduser(), names)
     key = (table.find(*names) or table.column(user)) if table.has_header else table.column("1")
-    table, notes = _complete_rows(table, [table.ids(key)])
+    table, notes = complete_rows(table, [table.ids(key)])
     table = table.filter(table.frame.hash_rows().is_first_distinct())
     ids = table.ids(key)
     table.refuse(key, ~ids.is_first_distinct(), "is a user who already has a different row")
@@ -160,28 +150,6 @@ def _user_features(
     rows = np.flatnonzero(sources >= 0)
     pick = csc_array((np.ones(len(rows)), (rows, sources[rows])), shape=(len(sources), len(table)))
     return [FeatureBlock(part.names, pick @ part.values) for part in parts], notes + column_notes
-
-
-def _distinct(roles: dict[str, str]) -> dict[str, str]:
-    for column, count in Counter(roles.values()).items():
-        if count > 1:
-            flags = " and ".join(f"--{role}" for role in roles if roles[role] == column)
-            raise InvalidInput(f"column {column!r} cannot serve as both {flags}")
-    return roles
-
-
-def _complete_rows(table: Table, needed: Sequence[pl.Series]) -> tuple[Table, list[str]]:
-    """Drop the rows that lack a needed value, and add that to the table's notes."""
-    notes, keep = list(table.notes), pl.repeat(True, len(table), eager=True)
-    for cells in needed:
-        if (lacking := keep & cells.is_null()).any():
-            first = f"{table.unit} {table.places.filter(lacking)[0]} of {table.path.name}"
-            rows = "1 row" if lacking.sum() == 1 else f"{lacking.sum():,} rows"
-            notes.append(f"Skipped {rows} with no {cells.name!r}, starting at {first}.")
-            keep &= ~lacking
-        if not keep.any():
-            raise InvalidInput(f"{table.path} has no row with a value in column {cells.name!r}")
-    return table.filter(keep), notes
 
 
 def _index(ids: pl.Series) -> _Ids:
