@@ -221,7 +221,8 @@ class Recommender:
             counts = self._policy_partition.counts(UnservedRule())
             arms = self._registry.catalogue.arms
             counts.arm_plays = arms.by_arm(counts.arm_plays)
-            return measure([counts], arms.offered()).summary()
+            scale = self._options.reward_range
+            return measure([counts], arms.offered(), reward_range=scale).summary()
 
     def add_arms(
         self, arms: Arms, *, published: Time | None = None, expires: Time | None = None

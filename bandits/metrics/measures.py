@@ -44,6 +44,8 @@ class PartitionCounts(msgspec.Struct):
     column_rounds: list[int] = []
     column_reward: list[float] = []
     member_rounds: dict[str, int] = {}
+    further_reward: float = 0.0  # of lists, beyond the best of each
+    further_slots: int = 0  # of lists, beyond the first of each
 
 
 class SegmentMeasures(msgspec.Struct, frozen=True):
@@ -59,7 +61,9 @@ class Measures(msgspec.Struct, frozen=True):
     rounds: int
     reward: float
     accuracy: float
+    reward_per_round: float  # a whole list's sum, in the caller's units
     diversity: float
+    coverage: float
     users: int
     judged_users: int
     unserved_share: float
@@ -89,6 +93,8 @@ _HEADLINES = (
     "judged_users",
     "unserved_share",
     "user_accuracy",
+    "reward_per_round",
+    "coverage",
 )
 
 
@@ -97,6 +103,7 @@ def measure(
     arms: Mapping[str, bool],
     columns: Sequence[str] = (),
     segments: Iterable[str] = (),
+    reward_range: tuple[float, float] = (0.0, 1.0),
 ) -> Measures:
     """Merge the partitions' counts. `arms` says, in catalogue order, which are still offered."""
     rounds = sum(counts.rounds for counts in partitions)
@@ -112,10 +119,16 @@ def measure(
     members: Counter[str] = Counter()
     for counts in partitions:
         members.update(counts.member_rounds)
+    low, high = reward_range
+    slots = rounds + sum(counts.further_slots for counts in partitions)
+    earned = reward + sum(counts.further_reward for counts in partitions)
+    is_shown = [n > 0 for arm, n in arm_plays.items() if arms[arm]]
     return Measures(
         rounds=rounds,
         reward=reward,
         accuracy=reward / rounds if rounds else 0.0,
+        reward_per_round=(low * slots + (high - low) * earned) / rounds if rounds else 0.0,
+        coverage=sum(is_shown) / max(1, len(is_shown)),
         diversity=diversity(list(arm_plays.values())),
         users=sum(histogram),
         judged_users=judged,

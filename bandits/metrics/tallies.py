@@ -2,31 +2,38 @@
 
 Each row counts rounds and reward for all time, for its latest period, and for the period before.
 "Recent" is the current period and the one before it. Rows roll over when next touched.
+
+Every policy's kernels are compiled again when this file changes, so it holds only the counting.
+`counts.py` reads what it has counted.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenhand.bandits.metrics.measures import BINS, PartitionCounts, UnservedRule
-from evenhand.bandits.numeric.jit import compiled, helper, specialise
-from evenhand.bandits.numeric.layout import (
-    ARMS,
-    COLUMNS,
-    USERS,
-    Floats,
-    Ints,
-    Records,
-    local,
-    scratch,
-)
+from evenhand.bandits.numeric.jit import compiled, helper
+from evenhand.bandits.numeric.layout import ARMS, COLUMNS, USERS, Floats, Records, local, scratch
 from evenhand.bandits.policies.base import NO_ARM, NO_USER
 
 ROUNDS, REWARD, _PERIOD, _ROUNDS_NOW, _REWARD_NOW, _ROUNDS_BEFORE, _REWARD_BEFORE = range(7)
 LIFETIME = -1
-_ROUNDING = 1e-9  # so that 3 of 10 is not pushed over 0.3
+
+# The rows of `extras`: a list's reward beyond its best, its slots beyond the first, and r(1 − r).
+FURTHER_REWARD, FURTHER_SLOTS, FRACTIONS = range(3)
+
+# A column's range 0 holds the value 1, as of a flag. Its other ranges each start at an edge.
+EDGES = np.concatenate(
+    [
+        (-np.inf, -2, -1, -0.5, 0, 0.1, 0.25, 0.5, 0.75, 1, 2, 3, 5, 10, 15, 20),
+        (25, 30, 40, 50, 60, 70, 80, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 3e4, 1e5),
+    ]
+)
+PAIRS, FIRST_ROUNDS = 2, 3  # of a range: the earlier rounds of its users, and those that had none
+
+LEADERS = 32
+HOLDER, VOTES = 2, 3  # of a leader: its row plus 1, and what it has left to keep its place
+_VOTES_A_SHOW = 8
 
 
 @helper
@@ -43,7 +50,7 @@ def _count(row: Floats, reward: float, period: int) -> None:
 
 
 @helper
-def _read(row: Floats, period: int) -> tuple[float, float]:
+def read_row(row: Floats, period: int) -> tuple[float, float]:
     if period == LIFETIME:
         return row[ROUNDS], row[REWARD]
     if period <= row[_PERIOD]:
@@ -53,25 +60,72 @@ def _read(row: Floats, period: int) -> tuple[float, float]:
     return 0.0, 0.0
 
 
+@helper
+def _range_of(value: float) -> int:
+    if value == 1:
+        return 0
+    place = 0
+    for step in range(4, -1, -1):  # a binary search of the 32 edges
+        place |= (value >= EDGES[place | 1 << step]) << step
+    return place + 1
+
+
+@helper
+def _vote(leader: Floats, arm: int, reward: float) -> None:
+    """Count a show in the place that this arm shares with every 32nd other.
+
+    An arm keeps the place while it has over a ninth of the place's shows, so the counts are exact
+    in a small catalogue, and follow the most shown arms in a large one.
+    """
+    if leader[HOLDER] != arm + 1:
+        leader[VOTES] -= 1
+        if leader[VOTES] > 0:
+            return
+        leader[ROUNDS], leader[REWARD], leader[HOLDER], leader[VOTES] = 0.0, 0.0, arm + 1, 0.0
+    leader[ROUNDS] += 1
+    leader[REWARD] += reward
+    leader[VOTES] += _VOTES_A_SHOW
+
+
 @compiled
 class RoundTallies(NamedTuple):
     users: Floats
     arms: Floats
     columns: Floats  # every round has the intercept, so row 0 counts them all
+    extras: Floats  # all are 0 for a single slot that earns 0 or 1
+    ranges: Floats  # by column and range of its value, for all time
+    leaders: Floats  # by column, the arms most shown with it
+    user_bits: NDArray[np.int64]  # by column, a bit for each user's row modulo 63
     changed_users: NDArray[np.bool_]  # since the last snapshot
     changed_arms: NDArray[np.bool_]
 
     def tally(self, x: Records, user: int, picks: Records, rewards: Floats, period: int) -> None:
         """Count a round, which earns the best reward in its list."""
-        best = 0.0
+        best = total = earlier = 0.0
         for position in range(len(picks)):
-            if picks[position].arm != NO_ARM:
-                _count(self.arms[picks[position].arm], rewards[position], period)
-            best = max(best, rewards[position])
+            arm, reward = picks[position].arm, rewards[position]
+            if arm != NO_ARM:
+                _count(self.arms[arm], reward, period)
+                for cell in x[1:]:
+                    _vote(self.leaders[cell.column, arm % LEADERS], arm, reward)
+            best, total = max(best, reward), total + reward
+        if len(picks) > 1:
+            _count(self.extras[FURTHER_REWARD], total - best, period)
+            _count(self.extras[FURTHER_SLOTS], len(picks) - 1.0, period)
+        if 0 < best < 1:
+            _count(self.extras[FRACTIONS], best * (1 - best), period)
+        bit = 0
+        if user != NO_USER:
+            earlier, bit = self.users[user, ROUNDS], 1 << user % 63
+            _count(self.users[user], best, period)
         for cell in x:
             _count(self.columns[cell.column], best, period)
-        if user != NO_USER:
-            _count(self.users[user], best, period)
+            self.user_bits[cell.column] |= bit
+            counts = self.ranges[cell.column, _range_of(cell.value)]
+            counts[ROUNDS] += 1
+            counts[REWARD] += best
+            counts[PAIRS] += earlier
+            counts[FIRST_ROUNDS] += earlier == 0
 
     def touch(self, user: int, picks: Records) -> None:
         for pick in picks:
@@ -86,58 +140,10 @@ TALLIES = RoundTallies(
     users=local(USERS, 7),
     arms=local(ARMS, 7),
     columns=local(COLUMNS, 7),
+    extras=local(3, 7),
+    ranges=local(COLUMNS, len(EDGES) + 1, 4),
+    leaders=local(COLUMNS, LEADERS, 4),
+    user_bits=local(COLUMNS, dtype=np.int64),
     changed_users=scratch(USERS, dtype=np.bool_),
     changed_arms=scratch(ARMS, dtype=np.bool_),
 )
-
-
-def read_counts(
-    tallies: RoundTallies, period: int, unserved: UnservedRule, others: tuple[int, float] = (0, 0.0)
-) -> PartitionCounts:
-    """Report the LIFETIME, or what is recent in `period`.
-
-    Users are judged against the global accuracy, so this needs the `others`: the rounds and the
-    reward of all the other partitions.
-    """
-    arms, columns = _read_rows(tallies.arms, period), _read_rows(tallies.columns, period)
-    rounds, reward = int(columns[0, ROUNDS]), float(columns[0, REWARD])
-    accuracy = (reward + others[1]) / max(1, rounds + others[0])
-    histogram = np.zeros(BINS + 1, np.int64)
-    enough = unserved.rewards / accuracy if accuracy else math.inf
-    arguments = (tallies.users, period, enough, float(unserved.fraction * accuracy), histogram)
-    judged, unserved_users = specialise(_judge_users, *arguments)(*arguments)
-    return PartitionCounts(
-        rounds=rounds,
-        reward=reward,
-        arm_plays=arms[:, ROUNDS].astype(int).tolist(),
-        histogram=histogram.tolist(),
-        judged_users=judged,
-        unserved_users=unserved_users,
-        column_rounds=columns[:, ROUNDS].astype(int).tolist(),
-        column_reward=columns[:, REWARD].tolist(),
-    )
-
-
-def _read_rows(rows: Floats, period: int) -> Floats:
-    read = np.zeros((len(rows), 2))
-    specialise(_read_into, rows, period, read)(rows, period, read)
-    return read
-
-
-def _read_into(rows: Floats, period: int, read: Floats) -> None:
-    for i in range(len(rows)):
-        read[i, ROUNDS], read[i, REWARD] = _read(rows[i], period)
-
-
-def _judge_users(
-    users: Floats, period: int, enough: float, too_little: float, histogram: Ints
-) -> tuple[int, int]:
-    judged = unserved = 0
-    for user in range(len(users)):
-        rounds, reward = _read(users[user], period)
-        if rounds:
-            histogram[min(BINS, math.ceil(reward / rounds * BINS - _ROUNDING))] += 1
-            if rounds >= enough - _ROUNDING:
-                judged += 1
-                unserved += reward / rounds <= too_little + _ROUNDING
-    return judged, unserved

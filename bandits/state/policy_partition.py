@@ -20,9 +20,10 @@ from evenhand.bandits.kernels.batches import (
     score_one,
 )
 from evenhand.bandits.kernels.slot_selector import SlotSelector, pick_dtype
+from evenhand.bandits.metrics.counts import read_counts
 from evenhand.bandits.metrics.measures import PartitionCounts, UnservedRule
 from evenhand.bandits.metrics.shows import SHOW_HISTORY, ShowCounts, add_shows, read_shows
-from evenhand.bandits.metrics.tallies import LIFETIME, TALLIES, RoundTallies, read_counts
+from evenhand.bandits.metrics.tallies import LIFETIME, TALLIES, RoundTallies
 from evenhand.bandits.numeric.draws import RandomDraws
 from evenhand.bandits.numeric.jit import specialise
 from evenhand.bandits.numeric.layout import (

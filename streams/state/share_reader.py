@@ -92,13 +92,14 @@ class ShareReader:
         """Merge the partitions' counts, for each policy that serves or has served."""
         summaries = [self._summary(partition) for partition in self.shares.latest()]
         arms, columns = self.catalogue.arms.offered(), self.catalogue.columns.names
+        scale = next((m.config.reward_range for m in self.shares.latest().values()), (0.0, 1.0))
         policy_measures = {}
         for label in dict.fromkeys(label for summary in summaries for label in summary):
             lifetime, recent = zip(
                 *(each[label] for each in summaries if label in each), strict=True
             )
             policy_measures[label] = PolicyMeasures(
-                measure(lifetime, arms, columns, segments), measure(recent, arms, columns, segments)
+                *(measure(span, arms, columns, segments, scale) for span in (lifetime, recent))
             )
         return policy_measures
 

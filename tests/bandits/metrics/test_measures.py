@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from evenhand import Recommender
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.join.pending_decision import PendingDecision
@@ -76,3 +77,17 @@ def test_a_collapse_shows_in_the_recent_figures_and_hardly_in_the_lifetime_ones(
     assert (recent.rounds, recent.accuracy, recent.user_accuracy["p90"]) == (40, 0, 0)
     assert recent.diversity == pytest.approx(0)
     assert later.rounds == later.users == 0
+
+
+def test_reward_per_round_sums_a_whole_list_in_the_callers_units():
+    recommender = Recommender("random", arms=list("abcdefgh"), reward_range=(-10, 40), seed=1)
+    row = recommender.decide("ann", slots=3)
+    recommender.reward(row.id, dict(zip(row.arms, (30, 5, -10), strict=True)))
+    single = recommender.decide("bob", eligible=[row.arms[0]])
+    recommender.reward(single.id, 15)
+    summary = recommender.summary()
+    assert summary["reward_per_round"] == pytest.approx((25 + 15) / 2)
+    assert summary["accuracy"] == pytest.approx((0.8 + 0.5) / 2)
+    assert summary["coverage"] == 3 / 8
+    recommender.retire_arms([row.arms[0]])
+    assert recommender.summary()["coverage"] == 2 / 7
