@@ -102,7 +102,6 @@ def demo(
     first_time = "" if has_jars() else " The first start fetches 44 MB, and takes a minute or two."
     _say(f"Starting Kafka, the workers, the oracle and the monitor.{first_time}")
     with demo_system(settings, workers, oracle) as system:
-        system.wait_for_broker()
         _say(f"Live page: {system.page}")
         watch_replay(settings, dataset, traffic, as_json, report, system.check)
         if keep:
@@ -110,6 +109,7 @@ def demo(
         while keep:
             system.check()
             time.sleep(0.5)
+    _say("The live page has stopped with the demo. Add --keep to leave it running.")
 
 
 def _default_dataset() -> str:

@@ -5,12 +5,13 @@ import shlex
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
 from evenhand.operations.demo.supervisor import ProcessSupervisor
-from evenhand.streams.kafka.embedded_broker import READY, free_port
+from evenhand.streams.kafka.embedded_broker import free_port
 from evenhand.streams.settings import Settings
 
 # A demo keeps out of the settings that belong to someone's real traffic, and takes only these.
@@ -39,12 +40,11 @@ _PASSED_ON = (
 class DemoSystem(NamedTuple):
     page: str
     check: Callable[[], None]  # raises Failure if a role has died
-    wait_for_broker: Callable[[], None]
 
 
 @contextmanager
 def demo_system(settings: Settings, workers: int, oracle: Sequence[str]) -> Iterator[DemoSystem]:
-    """Start every role at once; each waits for the broker. `oracle` holds that role's arguments."""
+    """Start every role, and yield once the page answers. `oracle` holds that role's arguments."""
     with (
         tempfile.TemporaryDirectory(prefix="evenhand-demo-", ignore_cleanup_errors=True) as folder,
         ProcessSupervisor(Path(folder), _environment(settings)) as roles,
@@ -55,13 +55,19 @@ def demo_system(settings: Settings, workers: int, oracle: Sequence[str]) -> Iter
             roles.start(f"worker {number}" if workers > 1 else "worker", "worker", "--port", "0")
         roles.start("oracle", "oracle", *oracle)
         roles.start("monitor", "monitor", "--port", str(page_port))
+        while not _answers(page_port):  # the monitor waits for the broker, as every role does
+            roles.check()
+            time.sleep(0.1)
+        yield DemoSystem(f"http://127.0.0.1:{page_port}", roles.check)
 
-        def wait_for_broker() -> None:
-            while READY not in roles.said("broker"):
-                roles.check()
-                time.sleep(0.1)
 
-        yield DemoSystem(f"http://127.0.0.1:{page_port}", roles.check, wait_for_broker)
+def _answers(port: int) -> bool:
+    try:
+        with closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+            connection.request("GET", "/")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
 
 
 def _environment(settings: Settings) -> dict[str, str]:

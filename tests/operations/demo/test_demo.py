@@ -41,7 +41,9 @@ def demo(scratch, monkeypatch):
             line = process.stderr.readline()
             assert line, said
             said += line
-        process.page = said.split("Live page: ")[1].split()[0]
+            if line.startswith("Live page: "):
+                process.page = line.split()[-1]
+                urllib.request.urlopen(process.page).close()  # it answers as soon as it is named
         process.roles = psutil.Process(process.pid).children(recursive=True)
         assert len(process.roles) == 5  # with Java
         return process
@@ -65,9 +67,16 @@ def test_keep_leaves_it_running_after_the_summary_and_ctrl_c_leaves_nothing(demo
     with urllib.request.urlopen(process.page) as page:
         assert b"evenhand" in page.read()
     process.send_signal(signal.SIGINT)
-    assert "Traceback" not in process.communicate(timeout=60)[1]
+    said = process.communicate(timeout=60)[1]
+    assert "Traceback" not in said and "--keep" not in said
     assert not alive(process.roles)
     assert [path.name for path in scratch.parent.rglob("*")] == [scratch.name, "report.png"]
+
+
+def test_a_demo_that_ends_says_how_to_keep_its_page(demo):
+    process = demo("--rounds", "500")
+    assert "Add --keep" in process.communicate(timeout=60)[1].splitlines()[-1]
+    assert process.returncode == 0
 
 
 def test_no_process_outlives_a_demo_that_is_killed(demo):
