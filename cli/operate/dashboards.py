@@ -32,10 +32,14 @@ def push(
         str | None, Option(metavar="URL", help="Prometheus's address, as Grafana reaches it.")
     ] = None,
     datasource: Datasource = None,
+    scrape_interval: Annotated[
+        int | None,
+        Option(metavar="SECONDS", min=1, help="How often that Prometheus scrapes. At first, 60."),
+    ] = None,
 ) -> None:
     """Install or update the folder, data source and dashboards. The token is in GRAFANA_TOKEN."""
     from evenhand.dashboards.grafana.push import push
     from evenhand.dashboards.grafana.server import GrafanaClient
 
-    for line in push(GrafanaClient(url), prometheus, datasource):
+    for line in push(GrafanaClient(url), prometheus, datasource, scrape_interval):
         print(line)

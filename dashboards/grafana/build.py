@@ -31,7 +31,9 @@ _NAMES = (
 _POLICIES = 'label_values(evenhand_rounds_total{name="$name"}, policy)'
 
 
-def dashboards(datasource_uid: str = DATASOURCE_UID, refresh: str = "2s") -> dict[str, Any]:
+def dashboards(
+    datasource_uid: str = DATASOURCE_UID, refresh: str = "2s", since: str = "now-5m"
+) -> dict[str, Any]:
     """Return each dashboard's JSON model, by its short name."""
     source = DataSourceRef(type_val="prometheus", uid=datasource_uid)
     pages = {
@@ -39,7 +41,11 @@ def dashboards(datasource_uid: str = DATASOURCE_UID, refresh: str = "2s") -> dic
         "pipeline": ("Whether the workers keep up, and what they set aside", pipeline.rows()),
     }
     return {
-        name: _model(_frame(name, source).description(about).refresh(refresh), rows, source)
+        name: _model(
+            _frame(name, source).description(about).refresh(refresh).time(since, "now"),
+            rows,
+            source,
+        )
         for name, (about, rows) in pages.items()
     }
 
@@ -70,7 +76,6 @@ def _frame(name: str, source: DataSourceRef) -> dashboard.Dashboard:
         dashboard.Dashboard(f"evenhand {name.title()}")
         .uid(f"evenhand-{name}")
         .tags([TAG])
-        .time("now-5m", "now")
         .timepicker(dashboard.TimePicker().refresh_intervals(["2s", "5s", "10s", "1m", "5m"]))
         .tooltip(DashboardCursorSync.CROSSHAIR)
         .with_variable(
@@ -108,4 +113,7 @@ def _model(frame: dashboard.Dashboard, rows: dict[str, list[Panel]], source: Dat
         frame.with_row(dashboard.Row(title).id(next(ids)))
         for panel in panels:
             frame.with_panel(panel.id(next(ids)).datasource(source))
-    return json.loads(JSONEncoder().encode(frame.build()))
+    model = json.loads(JSONEncoder().encode(frame.build()))
+    for control in (*model["links"], *model["annotations"]["list"]):
+        del control["placement"]  # the SDK always sets it, and its one value hides a control
+    return model

@@ -31,9 +31,11 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 from evenhand.dashboards.colours import POLICY_COLOURS
 
 Panel = timeseries.Panel | barchart.Panel | table.Panel
+_Panel = TypeVar("_Panel", timeseries.Panel, barchart.Panel, table.Panel)
 _Chart = TypeVar("_Chart", timeseries.Panel, barchart.Panel)
 
 PERCENT = "percentunit"
+_TEXT, _NUMBERS = MatcherConfig("byType", "string"), MatcherConfig("byType", "number")
 
 
 def lines(
@@ -43,9 +45,8 @@ def lines(
     panel = timeseries.Panel().line_width(2).show_points(VisibilityMode.NEVER)
     for reference, (legend, query) in zip(ascii_uppercase, queries.items(), strict=False):
         panel.with_target(_target(reference, query).range().legend_format(legend))
-    if "{{policy}}" in queries:
-        _colour_policies(panel)
-    return _chart(panel, title, reading, unit).span(width).height(height)
+    _chart(panel, title, reading, unit).span(width).height(height)
+    return _colour_policies(panel) if "{{policy}}" in queries else panel
 
 
 def bars(title: str, reading: str, query: str, along: str, by: str = "policy") -> barchart.Panel:
@@ -61,8 +62,8 @@ def bars(title: str, reading: str, query: str, along: str, by: str = "policy") -
         .x_tick_label_max_length(20)
         .line_width(0)
     )
-    _colour_policies(panel)
-    return _chart(panel, title, reading, PERCENT).span(12).height(9)
+    _colour_policies(_chart(panel, title, reading, PERCENT)).span(12).height(9)
+    return panel if along == "accuracy" else _keep_names(panel)
 
 
 def side_by_side(title: str, reading: str, columns: Mapping[str, str], unit: str) -> table.Panel:
@@ -73,9 +74,21 @@ def side_by_side(title: str, reading: str, columns: Mapping[str, str], unit: str
         titles[f"Value #{reference}"] = heading
         panel.with_target(_latest(reference, query))
     organize = {"excludeByName": {"Time": True}, "renameByName": titles}
-    return panel.transformations(
+    return _keep_names(panel).transformations(
         [_transformation("merge", {}), _transformation("organize", organize)]
     )
+
+
+def when_empty(panel: _Panel, message: str) -> _Panel:
+    """Say why a panel has no data. Grafana would also put the message in each missing cell."""
+    panel.no_value(message).with_override(_NUMBERS, [DynamicConfigValue("noValue", "–")])
+    return panel
+
+
+def _keep_names(panel: _Panel) -> _Panel:
+    """Grafana gives the panel's unit to any text that reads as a number: arm 12e3 as 1200000%."""
+    panel.with_override(_TEXT, [DynamicConfigValue("unit", "string")])
+    return panel
 
 
 def _chart(panel: _Chart, title: str, reading: str, unit: str) -> _Chart:
@@ -85,7 +98,7 @@ def _chart(panel: _Chart, title: str, reading: str, unit: str) -> _Chart:
         .description(reading)
         .unit(unit)
         .min(0)  # and no maximum, so that a click rate of 2% fills the panel as 90% does
-        .color_scheme(dashboard.FieldColor().mode(FieldColorModeId.PALETTE_CLASSIC_BY_NAME))
+        .color_scheme(dashboard.FieldColor().mode(FieldColorModeId.PALETTE_CLASSIC))
         .legend(legend.display_mode(LegendDisplayMode.LIST).placement(LegendPlacement.BOTTOM))
         .tooltip(
             common.VizTooltipOptions().mode(TooltipDisplayMode.MULTI).sort(SortOrder.DESCENDING)
@@ -93,11 +106,16 @@ def _chart(panel: _Chart, title: str, reading: str, unit: str) -> _Chart:
     )
 
 
-def _colour_policies(panel: timeseries.Panel | barchart.Panel) -> None:
-    """Fix the colours of bare policy names. Grafana colours any other label by a hash of it."""
+def _colour_policies(panel: _Chart) -> _Chart:
+    """Fix the colours of bare policy names, and colour any other label by a hash of it.
+
+    Hashes can collide, so series that are not policies take the palette's colours in turn.
+    """
+    panel.color_scheme(dashboard.FieldColor().mode(FieldColorModeId.PALETTE_CLASSIC_BY_NAME))
     for policy, colour in POLICY_COLOURS.items():
         fixed = DynamicConfigValue("color", {"mode": "fixed", "fixedColor": colour})
         panel.with_override(MatcherConfig("byNames", {"names": [policy]}), [fixed])
+    return panel
 
 
 def _target(reference: str, query: str) -> prometheus.Dataquery:

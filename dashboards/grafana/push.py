@@ -16,29 +16,41 @@ from evenhand.dashboards.grafana.server import GrafanaClient, GrafanaError, web_
 FOLDER = "evenhand"  # both uid and title
 
 _REFRESH = "10s"  # a Grafana left at its defaults refuses anything under 5 s
+_SINCE = "now-1h"  # five minutes may be only five scrapes
+# Prometheus's default. Untold, Grafana assumes 15 s, and takes rates over too short a time to hold
+# two scrapes. Too long an interval only smooths the lines.
+_SCRAPE_SECONDS = 60
 _CONFLICTS = (409, 412)
 
 _Result = TypeVar("_Result")
 
 
-def push(grafana: GrafanaClient, prometheus: str | None, datasource: str | None) -> Iterator[str]:
+def push(
+    grafana: GrafanaClient,
+    prometheus: str | None,
+    datasource: str | None,
+    scrape_interval: int | None = None,
+) -> Iterator[str]:
     """Bring Grafana up to date, with a line on each thing done.
 
     The dashboards query the Prometheus at the address `prometheus`, or else the existing data
     source with the uid `datasource`, or else the one that an earlier push made.
+    `scrape_interval` is the seconds between that Prometheus's scrapes.
     """
     if prometheus and datasource:
         raise InvalidInput("give either --prometheus or --datasource, not both")
+    if scrape_interval and not prometheus:
+        raise InvalidInput("--scrape-interval describes the server in --prometheus; give both")
     uid = datasource or DATASOURCE_UID
     if prometheus:
         address = web_address(prometheus, "Prometheus")
-        outcome = _settle("data source", partial(_datasource, grafana, address))
+        outcome = _settle("data source", partial(_datasource, grafana, address, scrape_interval))
     else:
         outcome = _existing_datasource(grafana, uid)
     yield f"data source {uid}: {outcome}"
     folder, outcome = _settle("folder", partial(_folder, grafana))
     yield f"folder {FOLDER}: {outcome}"
-    for model in dashboards(uid, _REFRESH).values():
+    for model in dashboards(uid, _REFRESH, _SINCE).values():
         outcome = _settle("dashboard", partial(_dashboard, grafana, model, folder))
         yield f"dashboard {model['title']}: {outcome}, at {grafana.url}/d/{model['uid']}"
 
@@ -55,16 +67,20 @@ def _settle(kind: str, step: Callable[[], _Result]) -> _Result:
     raise Failure(f"{conflict}; rename or remove the {kind} that is in the way, and push again")
 
 
-def _datasource(grafana: GrafanaClient, address: str) -> str:
+def _datasource(grafana: GrafanaClient, address: str, scrape_interval: int | None) -> str:
     path = f"/datasources/uid/{DATASOURCE_UID}"
     found = grafana.find(path)
+    options = dict((found or {}).get("jsonData") or {})
+    if scrape_interval or not options.get("timeInterval"):
+        options["timeInterval"] = f"{scrape_interval or _SCRAPE_SECONDS}s"
+    wanted = {"url": address, "jsonData": options}
     if found is None:
         new = {"uid": DATASOURCE_UID, "name": DATASOURCE_UID, "type": "prometheus"}
-        grafana.call("POST", "/datasources", new | {"access": "proxy", "url": address})
+        grafana.call("POST", "/datasources", new | {"access": "proxy"} | wanted)
         return "created"
-    if found.get("url") == address:
+    if found | wanted == found:
         return "unchanged"
-    grafana.call("PUT", path, found | {"url": address})  # keeps what its owner has set since
+    grafana.call("PUT", path, found | wanted)  # keeps what its owner has set since
     return "updated"
 
 
@@ -78,6 +94,8 @@ def _existing_datasource(grafana: GrafanaClient, uid: str) -> str:
     # Managed services have plugin types of their own, such as grafana-amazonprometheus-datasource.
     if "prometheus" not in str(found.get("type")):
         raise InvalidInput(f"data source {uid!r} is of type {found.get('type')!r}, not Prometheus")
+    if not (found.get("jsonData") or {}).get("timeInterval"):
+        return "unchanged, but set its scrape interval in Grafana, or rates may be empty"
     return "unchanged"
 
 

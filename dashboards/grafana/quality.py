@@ -1,7 +1,7 @@
 """The Quality dashboard: how well each policy serves users, and whom it leaves out."""
 
 from evenhand.bandits.metrics.measures import PERCENTILES
-from evenhand.dashboards.grafana.panels import PERCENT, Panel, bars, lines, side_by_side
+from evenhand.dashboards.grafana.panels import PERCENT, Panel, bars, lines, side_by_side, when_empty
 
 _LIFETIME, _RECENT = "evenhand", "evenhand_recent"  # how each span's metrics begin
 
@@ -71,13 +71,16 @@ def _measures(span: str, suffix: str) -> list[Panel]:
             {"{{policy}}": _figure(f"{span}_accuracy")},
             PERCENT,
         ),
-        lines(
-            f"Unserved users{suffix}",
-            "Of the users seen often enough to judge, the share who get next to nothing: by "
-            "default, at most an eighth of the global accuracy. Lower is better.",
-            {"{{policy}}": _unserved(span)},
-            PERCENT,
-        ).no_value("No user has been seen often enough to judge"),
+        when_empty(
+            lines(
+                f"Unserved users{suffix}",
+                "Of the users seen often enough to judge, the share who get next to nothing: by "
+                "default, at most an eighth of the global accuracy. Lower is better.",
+                {"{{policy}}": _unserved(span)},
+                PERCENT,
+            ),
+            "No user has been seen often enough to judge",
+        ),
         lines(
             f"Diversity{suffix}",
             "100% when every arm is played equally often, and 0 when only one is.",
@@ -106,8 +109,7 @@ def _measures(span: str, suffix: str) -> list[Panel]:
             f"Arm shares{suffix}",
             "Each arm's share of a policy's plays. In a large catalogue, all but the leaders "
             "are added up as (other).",
-            # Grafana gives a label that looks like a number the panel's unit: arm 50 as 5000%.
-            f'sort_desc(label_replace({arms}, "arm", "arm $1", "arm", "(-?[0-9.]+)"))',
+            f"sort_desc({arms})",
             along="arm",
         ),
     ]
@@ -116,19 +118,25 @@ def _measures(span: str, suffix: str) -> list[Panel]:
 def _groups(span: str, suffix: str) -> list[Panel]:
     segments = _figure(f"{span}_segment_accuracy", "feature", "value")
     panels: list[Panel] = [
-        bars(
-            f"Accuracy by segment{suffix}",
-            "Accuracy by the values of the features in the setting `segments`, worst first. "
-            "A short bar is a group that the policy fails.",
-            f'sort(label_join({segments}, "segment", "=", "feature", "value"))',
-            along="segment",
-        ).no_value("Name a feature in the setting segments"),
+        when_empty(
+            bars(
+                f"Accuracy by segment{suffix}",
+                "Accuracy by the values of the features in the setting `segments`, worst first. "
+                "A short bar is a group that the policy fails.",
+                f'sort(label_join({segments}, "segment", "=", "feature", "value"))',
+                along="segment",
+            ),
+            "Name a feature in the setting segments",
+        ),
     ]
-    members = bars(
-        "Portfolio members",
-        "The share of a portfolio's rounds that each member decided.",
-        _shares(f"{span}_member_rounds", "member"),
-        along="policy",
-        by="member",
-    ).no_value("No portfolio is running")
+    members = when_empty(
+        bars(
+            "Portfolio members",
+            "The share of a portfolio's rounds that each member decided.",
+            _shares(f"{span}_member_rounds", "member"),
+            along="policy",
+            by="member",
+        ),
+        "No portfolio is running",
+    )
     return panels if suffix else [*panels, members]  # members are counted since the start only

@@ -25,6 +25,9 @@ def panels(dashboard):
 def validate(thing, kind, definition):
     folder = need(os.environ.get("GRAFANA_SCHEMAS"), "GRAFANA_SCHEMAS names no folder of schemas")
     schema = json.loads(Path(folder, f"{kind}.jsonschema.json").read_text("utf-8"))
+    if kind == "dashboard":  # these take any value, which the schema's generator calls an object
+        del schema["definitions"]["MatcherConfig"]["properties"]["options"]["type"]
+        del schema["definitions"]["DynamicConfigValue"]["properties"]["value"]["type"]
     jsonschema.Draft7Validator(schema | {"$ref": f"#/definitions/{definition}"}).validate(thing)
 
 
@@ -45,6 +48,12 @@ def test_dashboards_panels_and_targets_fit_grafanas_schemas(dashboard):
         validate(panel["fieldConfig"]["defaults"]["custom"], panel["type"], "FieldConfig")
         for target in panel["targets"]:
             validate(target, "prometheus", "Dataquery")
+
+
+def test_the_link_to_the_other_dashboard_is_not_hidden_in_a_menu(dashboard):
+    [link] = dashboard["links"]
+    assert set(link["tags"]) <= set(dashboard["tags"])
+    assert "inControlsMenu" not in json.dumps(dashboard)
 
 
 def test_every_panel_has_its_own_id_and_place(dashboard):
@@ -73,5 +82,5 @@ def test_a_policy_has_the_live_pages_colour_in_every_chart(dashboard):
     assert by_policy
     for chart in by_policy:
         rules = chart["fieldConfig"]["overrides"]
-        [rule] = [rule for rule in rules if rule["matcher"]["options"]["names"] == ["personal"]]
+        [rule] = [rule for rule in rules if rule["matcher"]["options"] == {"names": ["personal"]}]
         assert rule["properties"][0]["value"]["fixedColor"] == colour("personal")

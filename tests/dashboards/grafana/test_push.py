@@ -12,9 +12,9 @@ PROMETHEUS = "http://prometheus:9090"  # only ever stored
 OURS, QUALITY = "evenhand-prometheus", "evenhand-quality"
 
 
-def pushed(server, prometheus=PROMETHEUS, datasource=None):
+def pushed(server, prometheus=PROMETHEUS, datasource=None, scrape_interval=None):
     """Return what became of the data source, the folder and the two dashboards."""
-    lines = push(GrafanaClient(server.url), prometheus, datasource)
+    lines = push(GrafanaClient(server.url), prometheus, datasource, scrape_interval)
     return [line.split(": ")[1].split(",")[0] for line in lines]
 
 
@@ -40,6 +40,18 @@ def test_an_update_keeps_what_the_owner_set_and_where_they_moved_things(grafana)
     assert grafana.datasources[OURS]["basicAuthUser"] == "reader"
     assert grafana.dashboards[QUALITY]["meta"]["folderUid"] == "team"
     assert grafana.dashboards[QUALITY]["dashboard"]["panels"]
+
+
+def test_a_scrape_interval_is_added_where_there_is_none_and_changed_only_on_request(grafana):
+    pushed(grafana)
+    grafana.datasources[OURS]["jsonData"] = {"httpMethod": "GET"}
+    assert "set its scrape interval" in next(push(GrafanaClient(grafana.url), None, OURS))
+    assert pushed(grafana)[0] == "updated"
+    assert grafana.datasources[OURS]["jsonData"] == {"httpMethod": "GET", "timeInterval": "60s"}
+    assert [pushed(grafana, scrape_interval=5)[0], pushed(grafana)[0]] == ["updated", "unchanged"]
+    assert grafana.datasources[OURS]["jsonData"]["timeInterval"] == "5s"
+    with pytest.raises(InvalidInput, match="give both"):
+        pushed(grafana, None, OURS, 5)
 
 
 def test_an_existing_data_source_and_folder_are_used(grafana):
