@@ -28,8 +28,8 @@ from evenhand.streams.state.share_reader import ShareReader
 
 log = logging.getLogger(__name__)
 
-# From (round, row, arm) to a reward, or NaN for one that is lost.
-RewardFunction = Callable[[Sequence[tuple[int, int, str]]], list[float]]
+# From each decision's (round, row, arms) to a reward for each slot, or NaN for one that is lost.
+RewardFunction = Callable[[Sequence[tuple[int, int, Sequence[str]]]], list[float]]
 
 _COMMIT_SECONDS = 1.0
 _Index = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -128,7 +128,7 @@ class Oracle:
                 continue  # not a replay's
             if is_effective(question.offset):
                 questions.append(question)
-        earned = self._reward_of([(*q.meta, arm) for q in questions for arm in q.arms])
+        earned = self._reward_of([(*q.meta, q.arms) for q in questions])
         messages: list[batch_io.Message] = []
         end = 0
         for question in questions:

@@ -19,7 +19,7 @@ from evenhand.bandits.inputs.rules import Rules, parse_rules
 from evenhand.bandits.inputs.times import Time, as_time
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import FeedbackSignal, JoinConfig, RewardJoin
-from evenhand.bandits.metrics.measures import UnservedRule, measure
+from evenhand.bandits.metrics.measures import Measures, UnservedRule, measure
 from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.policies.spec import parse_spec
 from evenhand.bandits.state.model_registry import ModelRegistry, SingleProcess
@@ -217,12 +217,15 @@ class Recommender:
 
     def summary(self) -> dict[str, Any]:
         """Return the measures of the settled rounds, as `--json` gives them for a policy."""
+        return self._measures().summary()
+
+    def _measures(self) -> Measures:
         with self._lock:
             counts = self._policy_partition.counts(UnservedRule())
             arms = self._registry.catalogue.arms
             counts.arm_plays = arms.by_arm(counts.arm_plays)
             scale = self._options.reward_range
-            return measure([counts], arms.offered(), reward_range=scale).summary()
+            return measure([counts], arms.offered(), reward_range=scale)
 
     def add_arms(
         self, arms: Arms, *, published: Time | None = None, expires: Time | None = None

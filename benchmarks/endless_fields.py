@@ -14,7 +14,8 @@ import numpy as np
 
 from evenhand import Recommender
 from evenhand.replay.datasets import Dataset, load_dataset
-from evenhand.replay.environment import RewardFunction, draw_rows, make_environment
+from evenhand.replay.environment import RewardFunction
+from evenhand.replay.traffic import draw_rows
 
 LATE = 5000
 SESSION_LENGTHS = (0, 1, 5)  # in rounds, where 0 is no session id
@@ -25,13 +26,13 @@ def accuracy(
 ) -> float:
     """Return the mean reward of the `rounds` from `start`, when the useful features appear."""
     recommender = Recommender(policy, list(dataset.arms), seed)
-    reward_function = RewardFunction(make_environment(dataset, seed), dataset.arms)
+    reward_function = RewardFunction(dataset, seed)
     rows, earned = chain.from_iterable(draw_rows(dataset, seed)), []
     for round_, row in zip(range(start + rounds), rows, strict=False):
         session = {"session": f"s{round_ // session_length}"} if session_length else {}
         features = session | (dataset.context(row) if round_ >= start else {})
         decision = recommender.decide(dataset.users[dataset.row_users[row]], features)
-        [reward] = reward_function([(round_, row, decision.arms[0])])
+        [reward] = reward_function([(round_, row, decision.arms)])
         recommender.reward(decision.id, reward)
         earned.append(reward)
     return float(np.mean(earned[start:]))

@@ -19,7 +19,8 @@ from evenhand import Recommender
 from evenhand.replay.datasets import Dataset, load_dataset
 from evenhand.replay.datasets.columns import indicators
 from evenhand.replay.datasets.labelled import from_labels
-from evenhand.replay.environment import RewardFunction, draw_rows, make_environment
+from evenhand.replay.environment import RewardFunction
+from evenhand.replay.traffic import draw_rows
 
 RIDGES = ((10, 1), (10, 10), (1, 1))  # of hybrid-linucb and linucb: their defaults, then alike
 FIRST_PLAYS = 10
@@ -50,7 +51,7 @@ def first_earnings(dataset: Dataset, policy: str, seed: int, midway: int = 3000)
     order = np.random.default_rng(seed).permutation(dataset.arms).tolist()
     new, old = order[: len(order) // 3], order[len(order) // 3 :]
     recommender = Recommender(policy, {arm: dataset.arm_features[arm] for arm in old}, seed)
-    reward_function = RewardFunction(make_environment(dataset, seed), dataset.arms)
+    reward_function = RewardFunction(dataset, seed)
     earned: dict[str, list[float]] = {arm: [] for arm in new}
     rows = chain.from_iterable(draw_rows(dataset, seed))
     for round_, row in zip(range(2 * midway), rows, strict=False):
@@ -58,7 +59,7 @@ def first_earnings(dataset: Dataset, policy: str, seed: int, midway: int = 3000)
             recommender.add_arms({arm: dataset.arm_features[arm] for arm in new})
         decision = recommender.decide(features=dataset.context(row))
         [arm] = decision.arms
-        [reward] = reward_function([(round_, row, arm)])
+        [reward] = reward_function([(round_, row, [arm])])
         recommender.reward(decision.id, reward)
         if arm in earned and len(earned[arm]) < FIRST_PLAYS:
             earned[arm].append(reward)

@@ -19,8 +19,9 @@ from benchmarks.peers import MABWiser, VowpalWabbit
 from evenhand.bandits.metrics.measures import diversity
 from evenhand.experiments.simulation import simulate
 from evenhand.replay.datasets import Dataset, load_dataset
-from evenhand.replay.environment import RewardFunction, draw_rows, make_environment
+from evenhand.replay.environment import RewardFunction
 from evenhand.replay.experiment import Experiment
+from evenhand.replay.traffic import draw_rows
 
 CASES = {
     "RS-ASM": ("rsasm", Experiment(100_000)),
@@ -85,13 +86,11 @@ SWEEPS: dict[str, dict[str, Contender]] = {
 def play(contender: Contender, dataset: Dataset, experiment: Experiment, seed: int) -> Result:
     """Do for a peer what `simulate` does for our policies."""
     rows = list(map(int, islice(chain.from_iterable(draw_rows(dataset, seed)), experiment.rounds)))
-    reward_function = RewardFunction(
-        make_environment(dataset, seed, experiment.drift, experiment.flip), dataset.arms
-    )
+    reward_function = RewardFunction(dataset, seed, experiment.drift, experiment.flip)
     rewards = np.zeros(len(rows))
 
     def pays(round_: int, arm: int) -> float:
-        rewards[round_] = reward_function([(round_, rows[round_], dataset.arms[arm])])[0]
+        rewards[round_] = reward_function([(round_, rows[round_], [dataset.arms[arm]])])[0]
         return float(rewards[round_])
 
     plays = np.bincount(contender(dataset, rows, pays, seed), minlength=len(dataset.arms))

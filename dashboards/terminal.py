@@ -39,6 +39,24 @@ def measures_table(summaries: Mapping[str, Mapping[str, Any]], title: str) -> Ta
     return table
 
 
+def rewards_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
+    """Lay out what matters with long rows or many arms. Only a simulation knows the expected."""
+    figures = {"reward_per_round": ".4f", "expected_reward_per_round": ".4f", "coverage": ".1%"}
+    known = [name for name in figures if all(name in each for each in summaries.values())]
+    table = Table(
+        Column("policy", overflow="fold"),
+        *(Column(name.replace("_", " "), justify="right", no_wrap=True) for name in known),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        padding=(0, 0, 0, 1),
+        pad_edge=False,
+    )
+    for label, colour in colours(summaries).items():
+        cells = (format(summaries[label][name], figures[name]) for name in known)
+        table.add_row(Text(label, style=f"bold {colour}"), *cells)
+    return table
+
+
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show a bar on standard error, if that is a terminal, and yield what advances it."""

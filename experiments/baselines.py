@@ -14,12 +14,19 @@ COVER, MOST_LIKED = "offline greedy cover", "most liked items"
 def baselines(dataset: Dataset, experiment: Experiment) -> dict[str, float]:
     """Return the expected accuracy of a random list, and of the best fixed ones, by name.
 
-    Under drift, a fixed list is one that follows each change at once.
+    Under drift, a fixed list is one that follows each change at once. There are none for a whole
+    catalogue, or where a rule or a history leaves no list fixed: run `popular` and `random` there.
     """
+    is_fixed = not experiment.narrows_arms(dataset) and not len(dataset.history_rows)
+    if not (is_fixed and isinstance(dataset.payoffs, np.ndarray)):
+        return {}
     flip, slots = experiment.flip, experiment.slots
     misses = (1 - flip) - (1 - 2 * flip) * dataset.payoffs.astype(np.float64)
     weights = dataset.weights
-    if weights is None or experiment.in_order:
+    if experiment.visits:
+        rows_of_user = np.bincount(dataset.row_users)
+        weights = 1 / rows_of_user[dataset.row_users] / np.count_nonzero(rows_of_user)
+    elif weights is None or experiment.in_order:
         weights = np.full(len(dataset), 1 / len(dataset))
     liked = np.argsort(weights @ misses)[:slots]
     missed = {RANDOM: _random_misses(misses, slots)}

@@ -17,11 +17,11 @@ from evenhand.bandits.numeric.layout import Floats, Ints, Records
 from evenhand.bandits.policies.spec import parse_spec
 from evenhand.bandits.state.model_registry import ModelRegistry
 from evenhand.bandits.state.policy_partition import PolicyPartition
+from evenhand.experiments.request_loop import SimulatedRecommender, play_requests
 from evenhand.replay.datasets.dataset import Dataset
-from evenhand.replay.environment import Environment, draw_rows, make_environment
+from evenhand.replay.environment import Environment, make_environment
 from evenhand.replay.experiment import Experiment, RunResult
-
-CURVE_POINTS = 200
+from evenhand.replay.traffic import Traffic
 
 
 class _PackedContexts(NamedTuple):
@@ -40,13 +40,21 @@ class _DelayedRounds(NamedTuple):
 
 def simulate(dataset: Dataset, policy: str, experiment: Experiment, seed: int = 0) -> RunResult:
     """Play the experiment. The seed fixes the users, their rewards and the policy's draws."""
-    if experiment.keep_features is not None:
-        dataset = dataset.keep_features(experiment.keep_features, seed)
+    traffic = Traffic(dataset, experiment, seed)
+    if experiment.narrows_arms(dataset) or len(dataset.history_rows):
+        return play_requests(SimulatedRecommender(policy, traffic), traffic)
+    return _play_compiled(policy, traffic)
+
+
+def _play_compiled(policy: str, traffic: Traffic) -> RunResult:
+    """Play whole blocks of rounds in one kernel, which needs every arm to be always eligible."""
+    dataset, experiment, seed = traffic.dataset, traffic.experiment, traffic.seed
     rounds, slots = experiment.rounds, experiment.slots
     delay = min(experiment.delay, rounds)
     registry = ModelRegistry(Catalogue())
+    registry.catalogue.arms.max_arms = traffic.max_arms
     model = registry.add_model(parse_spec(policy))
-    change = offering({arm: dataset.arm_features.get(arm, {}) for arm in dataset.arms})
+    change = offering(traffic.arms())
     change.columns = list(dataset.columns)
     registry.check(change)
     registry.apply([change])
@@ -57,9 +65,9 @@ def simulate(dataset: Dataset, policy: str, experiment: Experiment, seed: int = 
     environment = make_environment(dataset, seed, experiment.drift, experiment.flip)
     picks = np.zeros((delay + 1, slots), policy_partition.bound_slots()[0].no_picks.dtype)
     ring = _DelayedRounds(np.zeros(delay + 1, np.int64), picks, np.zeros(slots))
-    times = np.unique(np.linspace(0, rounds, CURVE_POINTS + 1).astype(np.int64))[1:]
-    earned = np.zeros((len(times), 2))
-    start, blocks = 0, draw_rows(dataset, seed, experiment.in_order)
+    times = experiment.curve_times()
+    earned = np.zeros((len(times), 3))
+    start, blocks = 0, traffic.rows()
     while start < rounds + delay:
         rows = next(blocks)[: rounds + delay - start]
         policy_partition.reserve(len(dataset.users), len(rows))
@@ -76,7 +84,8 @@ def simulate(dataset: Dataset, policy: str, experiment: Experiment, seed: int = 
             model.rebuild_flagged()
             rows, start = rows[played:], start + played
     measures = measure([policy_partition.counts(UnservedRule())], registry.catalogue.arms.offered())
-    return RunResult(measures, times, *np.cumsum(earned, axis=0).T)
+    reward, expected_first, expected_row = np.cumsum(earned, axis=0).T
+    return RunResult(measures, times, reward, expected_first, float(expected_row[-1]))
 
 
 def _encode(dataset: Dataset, catalogue: Catalogue) -> _PackedContexts:
@@ -121,16 +130,18 @@ def _run_rounds(
             continue
         row, picks, best = ring.rows[due % size], ring.picks[due % size], 0.0
         x = contexts.cells[contexts.starts[row] : contexts.starts[row + 1]]
+        while due >= times[point]:
+            point += 1
         for position in range(len(picks)):
-            rewards[position] = environment.draw_reward(due, row, picks[position].arm)
+            chance = environment.expected(due, row, picks[position].arm, position)
+            rewards[position] = environment.draw_reward(due, picks[position].arm, chance)
+            earned[point, 1] += environment.after_flips(chance) * (position == 0)
+            earned[point, 2] += environment.after_flips(chance)
             best = max(best, rewards[position])
         for slot in bound_slots:
             slot.selector.learn_pick(x, contexts.users[row], picks, rewards)
         tallies.tally(x, contexts.users[row], picks, rewards, 0)
-        while due >= times[point]:
-            point += 1
         earned[point, 0] += best
-        earned[point, 1] += environment.expected(due, row, picks[0].arm)
         for pick in picks:
             if rebuild_flags[pick.own]:
                 return now + 1 - start

@@ -61,12 +61,21 @@ def compare(
 
 
 def mean_summary(runs: Sequence[RunResult]) -> dict[str, Any]:
-    """Average `Measures.summary()` over the runs."""
-    mean: dict[str, Any] = _mean([run.measures.summary() for run in runs])
+    """Average `Measures.summary()` over the runs, with the reward that only a simulation knows."""
+    mean: dict[str, Any] = _mean([_summary(run) for run in runs])
     return mean
 
 
+def _summary(run: RunResult) -> dict[str, Any]:
+    expected = run.expected_row_reward / max(1, run.measures.rounds)
+    return run.measures.summary() | {"expected_reward_per_round": expected}
+
+
 def _mean(values: Sequence[Any]) -> Any:
+    if None in values:  # a run had too little to tell
+        return None
+    if isinstance(values[0], list | tuple):
+        return [_mean(each) for each in zip(*values, strict=True)]
     if isinstance(values[0], dict):
         return {key: _mean([value[key] for value in values]) for key in values[0]}
     return values[0] if len(set(values)) == 1 else fmean(values)

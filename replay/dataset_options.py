@@ -4,8 +4,11 @@ import math
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Final, Literal
 
 from evenhand.bandits.errors import InvalidInput
+
+ALL: Final = "all"
 
 
 @dataclass(frozen=True)
@@ -20,15 +23,21 @@ class DatasetOptions:
     item: str | None = None
     rating: str | None = None
     threshold: float | None = None
-    items: int | None = None
+    items: int | Literal["all"] | None = None
     user_features: Path | None = None
     keep_features: float | None = None
+    history: float | None = None
+    time: str | None = None
 
     def __post_init__(self) -> None:
         if self.threshold is not None and not math.isfinite(self.threshold):
             raise InvalidInput(f"--threshold must be a finite number, not {self.threshold}")
-        if self.items is not None and self.items < 2:
-            raise InvalidInput(f"--items must be 2 or more, not {self.items}")
+        if self.items not in (None, ALL) and not (isinstance(self.items, int) and self.items > 1):
+            raise InvalidInput(f"--items must be 2 or more, or {ALL}, not {self.items!r}")
+        if self.history is not None and not 0 < self.history < 1:
+            raise InvalidInput(f"--history is a share between 0 and 1, not {self.history:g}")
+        if self.time is not None and self.history is None:
+            raise InvalidInput("--time orders the users for --history, so it needs that too")
         if self.keep_features is not None and not 0 < self.keep_features <= 1:
             raise InvalidInput(
                 f"--keep-features is a share above 0 and at most 1, not {self.keep_features:g}"

@@ -1,44 +1,51 @@
-"""The environment that a policy acts in: who comes, and what each arm pays them.
+"""The environment that a policy acts in: what each arm pays each user.
 
-A reward is a pure function of the round, the row, the arm and the seed. So the simulator, an
-oracle and that oracle's replacement all give the same answer, and every policy meets the same luck.
+A reward is a pure function of the seed, the round, the row, the arm and its slot. So the simulator,
+an oracle and that oracle's replacement all give the same answer, and every policy meets the same
+luck.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.numeric.draws import scramble, to_unit
 from evenhand.bandits.numeric.jit import compiled, specialise
 from evenhand.bandits.numeric.layout import Floats, Ints
 from evenhand.replay.datasets.dataset import Dataset
+from evenhand.replay.datasets.payoffs import ClickModel, DensePayoffs, Payoffs, SparsePayoffs
 
-_ROWS_AT_ONCE = 1 << 16
+Shown = tuple[int, int, Sequence[str]]  # a decision's round, its row, and its arms in order
+
 _SHUFFLES = 64  # under drift, the arms' rewards cycle through this many orders
 _PAYING, _FLIPPING, _DROPPING = range(3)
 
 
 @compiled
 class Environment(NamedTuple):
-    payoffs: NDArray[np.float32]
+    payoffs: Payoffs
     orders: Ints  # which arm's rewards each arm has, by period of drift
     drift: int
     flip: float
     seed: int
 
-    def expected(self, round_: int, row: int, arm: int) -> float:
+    def expected(self, round_: int, row: int, arm: int, slot: int) -> float:
         """Return the chance that the arm pays, before any flip."""
-        period = round_ // self.drift % len(self.orders) if self.drift else 0
-        return float(self.payoffs[row, self.orders[period, arm]])
+        if self.drift:
+            arm = self.orders[round_ // self.drift % len(self.orders), arm]
+        return self.payoffs.pay_chance(round_, row, arm, slot)
+
+    def after_flips(self, chance: float) -> float:
+        return chance + self.flip * (1 - 2 * chance)
 
     def draw_uniform(self, round_: int, arm: int, purpose: int) -> float:
         word: Any = scramble(np.uint64(self.seed) + np.uint64(1)) + np.uint64(round_)
         return to_unit(scramble(scramble(word) + np.uint64(4 * arm + purpose)))
 
-    def draw_reward(self, round_: int, row: int, arm: int) -> float:
-        paid = self.draw_uniform(round_, arm, _PAYING) < self.expected(round_, row, arm)
+    def draw_reward(self, round_: int, arm: int, chance: float) -> float:
+        paid = self.draw_uniform(round_, arm, _PAYING) < chance
         if self.flip and self.draw_uniform(round_, arm, _FLIPPING) < self.flip:
             paid = not paid
         return 1.0 if paid else 0.0
@@ -46,53 +53,63 @@ class Environment(NamedTuple):
 
 def make_environment(dataset: Dataset, seed: int, drift: int = 0, flip: float = 0.0) -> Environment:
     """With `drift`, the arms trade their rewards every so many rounds. `flip` is a chance."""
+    if drift and dataset.schedule:
+        raise InvalidInput(f"--drift does not apply to {dataset.name}, whose arms come and go")
     generator, arms = np.random.default_rng([seed, 1]), len(dataset.arms)
     orders = [np.arange(arms)]
     while drift and arms > 1 and len(orders) < _SHUFFLES:
         if not np.array_equal(order := generator.permutation(arms), orders[-1]):
             orders.append(order)
-    payoffs = np.require(dataset.payoffs, np.float32, ["C", "W"])
+    payoffs = _for_kernels(dataset.for_seed(seed).payoffs)
     return Environment(payoffs, np.array(orders, np.int64), drift, float(flip), seed)
 
 
-def draw_rows(dataset: Dataset, seed: int, in_order: bool = False) -> Iterator[Ints]:
-    """Yield the row of each round, many at a time and without end."""
-    generator, start = np.random.default_rng([seed, 0]), 0
-    while True:
-        if in_order:
-            yield np.arange(start, start := start + _ROWS_AT_ONCE) % len(dataset)
-        else:
-            yield generator.choice(len(dataset), _ROWS_AT_ONCE, p=dataset.weights)
+def _for_kernels(payoffs: Any) -> Payoffs:
+    if isinstance(payoffs, ClickModel):
+        return payoffs
+    if isinstance(payoffs, np.ndarray):
+        return DensePayoffs(np.require(payoffs, np.float32, ["C", "W"]))
+    arms = payoffs.sorted_indices().indices
+    return SparsePayoffs(payoffs.indptr.astype(np.int64), arms.astype(np.int64))
 
 
 class RewardFunction:
-    """The oracle's reward function, for whole batches."""
+    """What decisions earn, for whole batches. `drop` is the chance that a round's is lost."""
 
-    def __init__(self, environment: Environment, arms: Sequence[str], drop: float = 0.0) -> None:
-        self._environment, self._drop = environment, float(drop)
-        self._index = {arm: number for number, arm in enumerate(arms)}
-        self._fill_rewards = specialise(
-            _fill_rewards, environment, np.zeros((0, 3), np.int64), 0.0, np.zeros(0)
-        )
+    def __init__(
+        self, dataset: Dataset, seed: int, drift: int = 0, flip: float = 0.0, drop: float = 0.0
+    ) -> None:
+        self._fixed = make_environment(dataset, seed, drift, flip), len(dataset), float(drop)
+        self._number_of = dataset.arm_number
+        no_slots = np.zeros((0, 4), np.int64), np.zeros((2, 0))
+        self._fill_rewards = specialise(_fill_rewards, *self._fixed, *no_slots)
 
-    def __call__(self, choices: Sequence[tuple[int, int, str]]) -> list[float]:
-        """Answer each (round, row, arm). NaN stands for a round whose reward is lost."""
-        index = self._index
-        numbers = [(round_, row, index.get(arm, -1)) for round_, row, arm in choices]
-        rewards = np.zeros(len(numbers))
-        self._fill_rewards(
-            self._environment, np.array(numbers, np.int64).reshape(-1, 3), self._drop, rewards
-        )
-        listed: list[float] = rewards.tolist()
-        return listed
+    def __call__(self, decisions: Sequence[Shown]) -> list[float]:
+        """Return a reward for each slot, end to end. NaN stands for one that is lost."""
+        return self.with_expected(decisions)[0]
+
+    def with_expected(self, decisions: Sequence[Shown]) -> tuple[list[float], list[float]]:
+        """Also return what each slot earns on average, which is its reward without the luck."""
+        number_of = self._number_of
+        slots = [
+            (round_, row, number_of(arm), slot)
+            for round_, row, arms in decisions
+            for slot, arm in enumerate(arms)
+        ]
+        out = np.zeros((2, len(slots)))
+        self._fill_rewards(*self._fixed, np.array(slots, np.int64).reshape(-1, 4), out)
+        rewards, expected = out.tolist()
+        return rewards, expected
 
 
-def _fill_rewards(environment: Environment, choices: Ints, drop: float, rewards: Floats) -> None:
-    for i in range(len(choices)):
-        round_, row, arm = choices[i, 0], choices[i, 1], choices[i, 2]
-        if row >= len(environment.payoffs) or (
-            drop and environment.draw_uniform(round_, 0, _DROPPING) < drop
-        ):
-            rewards[i] = np.nan
+def _fill_rewards(
+    environment: Environment, rows: int, drop: float, slots: Ints, out: Floats
+) -> None:
+    for i in range(len(slots)):
+        round_, row, arm, slot = slots[i, 0], slots[i, 1], slots[i, 2], slots[i, 3]
+        if row >= rows or (drop and environment.draw_uniform(round_, 0, _DROPPING) < drop):
+            out[0, i] = np.nan
         elif arm >= 0:  # an arm that the dataset lacks pays nothing
-            rewards[i] = environment.draw_reward(round_, row, arm)
+            chance = environment.expected(round_, row, arm, slot)
+            out[0, i] = environment.draw_reward(round_, arm, chance)
+            out[1, i] = environment.after_flips(chance)

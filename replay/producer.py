@@ -13,8 +13,8 @@ from kafka import KafkaConsumer
 
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.replay.datasets.dataset import Dataset
-from evenhand.replay.environment import draw_rows
 from evenhand.replay.experiment import Experiment
+from evenhand.replay.traffic import draw_rows
 from evenhand.streams.events import Rejection, encode, partition_of
 from evenhand.streams.kafka import connections
 from evenhand.streams.kafka.topics import Topics

@@ -5,7 +5,7 @@ import sys
 import time
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from evenhand.cli.options.common import (
     COMPARED,
@@ -21,10 +21,13 @@ from evenhand.cli.options.common import (
     Source,
 )
 from evenhand.cli.options.datasets import DatasetOptions, open_dataset, with_dataset_options
+from evenhand.cli.options.experiment import Candidates, MaxShows, Visits, experiment_from_flags
+from evenhand.replay.dataset_options import ALL
 
 
 @with_dataset_options
 def simulate(
+    context: Context,
     source: Source,
     policies: Policies = None,
     rounds: Rounds = 100_000,
@@ -37,6 +40,9 @@ def simulate(
     drift: Drift = 0,
     flip: Flip = 0.0,
     in_order: InOrder = False,
+    max_shows: MaxShows = None,
+    visits: Visits = None,
+    candidates: Candidates = None,
     as_json: Json = False,
     report: Report = None,
     *,
@@ -46,19 +52,32 @@ def simulate(
     from rich.console import Console
 
     from evenhand.bandits.policies.spec import parse_specs
-    from evenhand.dashboards.terminal import measures_table, progress
+    from evenhand.dashboards.terminal import measures_table, progress, rewards_table
     from evenhand.experiments.trials import compare, mean_summary
-    from evenhand.replay.experiment import Experiment
     from evenhand.streams.settings import load_settings
 
     policies = list(load_settings({"policy": COMPARED}, policy=policies).policy)
-    total = rounds * runs * len(parse_specs(policies))
+    parse_specs(policies)
     if report:
         from evenhand.experiments.reports.comparison import check_report_path, write_report
 
         check_report_path(report)
     dataset = open_dataset(source, options)
-    experiment = Experiment(rounds, slots, delay, drift, flip, in_order, options.keep_features)
+    experiment = experiment_from_flags(
+        context,
+        dataset,
+        rounds=rounds,
+        slots=slots,
+        delay=delay,
+        drift=drift,
+        flip=flip,
+        in_order=in_order,
+        keep_features=options.keep_features,
+        max_shows=max_shows,
+        visits=visits,
+        candidates=candidates,
+    )
+    total = experiment.rounds * runs * len(policies)
 
     start = time.perf_counter()
     with progress(dataset.name, total) as advance:
@@ -71,6 +90,8 @@ def simulate(
     else:
         title = dataset.name + f", mean of {runs} runs" * (runs > 1)
         Console().print(measures_table(summaries, title))
+        if experiment.slots > 1 or experiment.narrows_arms(dataset) or options.items == ALL:
+            Console().print("", rewards_table(summaries))
     if report:
         write_report(report, dataset, results, experiment)
         print(f"wrote {report}", file=sys.stderr)

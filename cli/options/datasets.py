@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
@@ -25,9 +26,11 @@ _FLAGS: dict[str, tuple[type, str, str]] = {
     "item": (str, "COLUMN", "Your ratings' column of item ids."),
     "rating": (str, "COLUMN", "Your ratings' column of ratings."),
     "threshold": (float, "RATING", "An item pays if it is rated strictly above this."),
-    "items": (int, "COUNT", "How many of the most rated items become arms; 100 by default."),
+    "items": (str, "COUNT", "How many of the most rated items become arms, or all. Usually 100."),
     "user_features": (Path, "FILE", "A table with a row of features for each user in your file."),
     "keep_features": (float, "SHARE", "Keep only this share of the features, drawn at random."),
+    "history": (float, "SHARE", "Give this share of the users beforehand; only the others come."),
+    "time": (str, "COLUMN", "Your ratings' column of times, which says who is in the history."),
 }
 
 
@@ -36,6 +39,8 @@ def with_dataset_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_flags(**arguments: Any) -> None:
+        with suppress(TypeError, ValueError):  # none, "all", or a mistake that the options name
+            arguments["items"] = int(arguments["items"])
         options = DatasetOptions(**{name: arguments.pop(name) for name in _FLAGS})
         command(**arguments, options=options)
 

@@ -119,15 +119,13 @@ def oracle(
     from evenhand.streams.settings import load_settings
 
     settings = load_settings(broker=broker, name=name, patience=patience)
-    dataset = open_dataset(source, options)
+    dataset = open_dataset(source, options).for_seed(seed)
 
     from evenhand.agents.oracle import run_oracle
     from evenhand.agents.role_process import run_role
-    from evenhand.replay.environment import RewardFunction, make_environment
+    from evenhand.replay.environment import RewardFunction
 
-    reward_function = RewardFunction(
-        make_environment(dataset, seed, drift, flip), dataset.arms, drop
-    )
+    reward_function = RewardFunction(dataset, seed, drift, flip, drop)
     run_role(
         run_oracle(
             settings, (dataset.name, dataset.fingerprint), reward_function, delay, clicks_only

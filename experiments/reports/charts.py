@@ -37,14 +37,14 @@ def abandonment_chart(title: str, results: RunsByPolicy, references: Mapping[str
 
 def regret(dataset: Dataset, run: RunResult) -> Floats:
     """Return t·μ* less the expected reward so far, for arms with one mean each."""
-    return run.times * float(dataset.payoffs.max()) - run.expected_reward
+    return run.times * float(dataset.table.max()) - run.expected_reward
 
 
 def regret_chart(title: str, dataset: Dataset, results: RunsByPolicy) -> Chart:
     curves = _curves(results, lambda run: charts.Curve(run.times, regret(dataset, run)))
     last = max(curve.times.max(initial=1) for curve in curves.values())
     times = np.linspace(1, last, 200).astype(np.int64)
-    bounds = regret_bounds(dataset.payoffs[0].astype(np.float64), times)
+    bounds = regret_bounds(dataset.table[0].astype(np.float64), times)
     references = {name: charts.Curve(times, bound[None]) for name, bound in bounds.items()}
     return charts.over_time(title, "regret", curves, references)
 

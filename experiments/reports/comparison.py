@@ -87,7 +87,7 @@ def _charts(
         drawn = [charts.accuracy_chart("Accuracy over time", results, references)]
     if len(dataset) > 1:
         drawn.append(charts.cdf_chart("How each user fares", results))
-    elif experiment.slots == 1 and not (experiment.drift or experiment.flip):
+    elif references and experiment.slots == 1 and not (experiment.drift or experiment.flip):
         drawn.append(charts.regret_chart("Regret", dataset, results))
     return drawn
 

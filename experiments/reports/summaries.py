@@ -73,6 +73,8 @@ def run_conditions(
     settings = {
         "list length": experiment.slots > 1 and str(experiment.slots),
         "delay": experiment.delay and f"{experiment.delay:,} rounds",
+        "shows of an arm to a user": experiment.max_shows and f"at most {experiment.max_shows:,}",
+        "candidates": experiment.candidates and f"{experiment.candidates:,} at random",
         "drift": experiment.drift and f"every {experiment.drift:,} rounds",
         "rewards flipped": experiment.flip and f"{100 * experiment.flip:g}%",
         "features kept": experiment.keep_features and f"{100 * experiment.keep_features:g}%",

@@ -22,7 +22,7 @@ def run(runner: StudyRunner) -> None:
         for label, runs in results.items()
     }
     end = results[POLICIES[0]][0].times[-1:]
-    bounds = regret_bounds(dataset.payoffs[0].astype(np.float64), end)
+    bounds = regret_bounds(dataset.table[0].astype(np.float64), end)
     references = {name: float(bound[0]) for name, bound in bounds.items()}
     runner.record(_CASE, measured)
     runner.record_baselines(_CASE, "regret", references)

@@ -21,6 +21,7 @@ class _CachedRun(msgspec.Struct):
     seed: int
     measures: Measures
     curves: tuple[list[int], list[float], list[float]]
+    expected_row_reward: float = 0.0
 
 
 class RunCache:
@@ -32,7 +33,8 @@ class RunCache:
             with suppress(msgspec.DecodeError):  # cut short by the interruption
                 entry = msgspec.json.decode(line, type=_CachedRun)
                 trial = Trial(entry.policy, entry.experiment, entry.seed)
-                run = RunResult(entry.measures, *map(np.array, entry.curves))
+                times, reward, expected = map(np.array, entry.curves)
+                run = RunResult(entry.measures, times, reward, expected, entry.expected_row_reward)
                 self._runs[entry.dataset, entry.fingerprint, trial] = run
                 whole_lines.append(line + b"\n")
         path.write_bytes(b"".join(whole_lines))
@@ -50,7 +52,8 @@ class RunCache:
         for trial, run in run_trials(dataset, [trial for trial in trials if not cached[trial]]):
             curves = run.times.tolist(), run.reward.tolist(), run.expected_reward.tolist()
             policy, experiment, seed = trial
-            entry = _CachedRun(*source, policy, experiment, seed, run.measures, curves)
+            result = run.measures, curves, run.expected_row_reward
+            entry = _CachedRun(*source, policy, experiment, seed, *result)
             with self.path.open("ab") as file:
                 file.write(msgspec.json.encode(entry) + b"\n")
             yield trial, run

@@ -10,7 +10,9 @@ from evenhand.replay.datasets.builtin import (
     control,
     covertype,
     jester,
+    lastfm,
     movielens,
+    news,
     poker_hand,
     rsasm,
     shop,
@@ -24,11 +26,13 @@ BUILT_IN: dict[str, GeneratedSource | PublishedSource] = {
     "control": control.FULL,
     "control-truncated": control.TRUNCATED,
     "shop": shop.SHOP,
+    "news": news.NEWS,
     "rsasm": rsasm.RSASM,
     "covertype": covertype.COVERTYPE,
     "poker-hand": poker_hand.POKER_HAND,
     "movielens": movielens.MOVIELENS,
     "jester": jester.JESTER,
+    "lastfm": lastfm.LASTFM,
 }
 
 

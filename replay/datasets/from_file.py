@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
 from evenhand.bandits.errors import InvalidInput
+from evenhand.replay.arms.times import TimeReader
 from evenhand.replay.dataset_options import DatasetOptions
 from evenhand.replay.datasets.columns import FeatureBlock
 from evenhand.replay.datasets.dataset import Dataset, topic_name
@@ -20,9 +21,11 @@ from evenhand.replay.datasets.labelled import from_labels
 from evenhand.replay.datasets.rated import Ratings, check_size, from_ratings
 from evenhand.replay.datasets.table_features import MAX_NAMED, encode_features
 from evenhand.replay.tables import Table, read_table
+from evenhand.replay.tables.numbers import without_missing
 from evenhand.replay.tables.roles import USUAL_NAMES, complete_rows, distinct_roles
 from evenhand.replay.tables.table import fold
 
+_TIME_NAMES = ("timestamp", "time", "datetime", "date", "rated_at", "created_at")
 _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w{1,6})?(\.(?i:gz|bz2|xz|zst|zip))?$")
 _ARMS_LISTED = 10
 
@@ -80,12 +83,21 @@ def _load_labelled(name: str, path: Path, label: str, options: DatasetOptions) -
 def _load_ratings(name: str, path: Path, options: DatasetOptions) -> Dataset:
     asked = {"user": options.user, "item": options.item, "rating": options.rating}
     usual = [column for role in asked if asked[role] is None for column in USUAL_NAMES[role]]
-    table = read_table(path, [*filter(None, asked.values()), *usual])
-    roles = distinct_roles({role: _ratings_column(table, role, asked[role]) for role in asked})
+    table = read_table(path, [*filter(None, [*asked.values(), options.time]), *usual])
+    roles = {role: _ratings_column(table, role, asked[role]) for role in asked}
     user, item, rating = roles.values()
+    time = _time_column(table, options.time, roles.values()) if options.history else None
+    roles = distinct_roles(roles | ({"time": time} if time else {}))
     cells = pl.DataFrame([table.ids(user), table.ids(item), table.numbers(rating)])
     _, notes = complete_rows(table, cells.get_columns())
     notes.append(f"Users are in column {user!r}, items in {item!r} and ratings in {rating!r}.")
+    if time:
+        notes.append(f"Times are in column {time!r}.")
+        # Of all a user's lines, since the first may be one that a later line replaces.
+        cells = cells.with_columns(_read_times(table, time).fill_null(np.inf))
+        cells = cells.with_columns(pl.nth(3).min().over(pl.nth(0)))
+    elif options.history:
+        notes.append("No column of times was found; --time names one.")
     if unused := [column for column in table.frame.columns if column not in roles.values()]:
         notes.append(f"Not used: {', '.join(map(repr, unused))}.")
 
@@ -108,8 +120,9 @@ def _load_ratings(name: str, path: Path, options: DatasetOptions) -> Dataset:
         each_once = _Ids(users.names, np.arange(len(users.names)))
         parts, more_notes = _user_features(options.user_features, user, each_once, MAX_NAMED)
         notes += more_notes
-    ratings = Ratings(users.names, items.names, users.codes, items.codes, values)
-    dataset = from_ratings(name, ratings, threshold, options.items, parts)
+    times = latest[time].to_numpy() if time else None
+    ratings = Ratings(users.names, items.names, users.codes, items.codes, values, times)
+    dataset = from_ratings(name, ratings, threshold, options, parts)
     return replace(dataset, notes=(*notes, *dataset.notes))
 
 
@@ -123,6 +136,28 @@ def _ratings_column(table: Table, role: str, asked: str | None) -> str:
         f"{table.path} has no {role} column among {', '.join(table.frame.columns[:20])}; name it "
         f"with --{role}, or give --label if this is a table with a label and not ratings"
     )
+
+
+def _time_column(table: Table, asked: str | None, taken: Collection[str]) -> str | None:
+    if asked is not None:
+        return table.column(asked)
+    found = table.find(*_TIME_NAMES if table.has_header else ["4"])
+    return None if found in taken else found
+
+
+def _read_times(table: Table, column: str) -> pl.Series:
+    """Return numbers that rise with time: the column's own, or its dates as seconds."""
+    numbers, unreadable = table.try_numbers(column)
+    if not unreadable.any():
+        return numbers.alias(column)
+    cells, reader, seconds = without_missing(table.text(column)), TimeReader("UTC"), {}
+    for text in cells.drop_nulls().unique(maintain_order=True):
+        try:
+            seconds[text] = reader.read(text, column)
+        except InvalidInput:
+            problem = "is not clearly a time; write it as 2024-01-31T09:00, or as Unix seconds"
+            table.refuse(column, cells == text, problem)
+    return cells.replace_strict(seconds, default=None, return_dtype=pl.Float64).alias(column)
 
 
 def _user_features(

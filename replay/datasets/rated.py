@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from evenhand.bandits.errors import InvalidInput
+from evenhand.replay.dataset_options import ALL, DatasetOptions
 from evenhand.replay.datasets.columns import FeatureBlock, side_by_side
 from evenhand.replay.datasets.dataset import Dataset
 
@@ -14,29 +16,42 @@ DEFAULT_ITEMS = 100
 MOST_ARMS = 10_000
 _MOST_PAYOFFS = 500_000_000  # 2 GB
 
+_Integers = NDArray[np.integer[Any]]
+
 
 class Ratings(NamedTuple):
     """The ids, then one entry per rating, with no pair of user and item twice."""
 
     users: Sequence[str]
     items: Sequence[str]
-    user_codes: NDArray[np.integer[Any]]
-    item_codes: NDArray[np.integer[Any]]
+    user_codes: _Integers
+    item_codes: _Integers
     values: NDArray[np.float64]
+    times: NDArray[Any] | None = None  # in any unit; infinite where it is not known
+
+    @classmethod
+    def of_numbers(
+        cls, users: _Integers, items: _Integers, values: _Integers, times: _Integers | None = None
+    ) -> "Ratings":
+        """Take columns in which the ids are whole numbers."""
+        user_ids, user_codes = np.unique(users, return_inverse=True)
+        item_ids, item_codes = np.unique(items, return_inverse=True)
+        ids = list(map(str, user_ids)), list(map(str, item_ids))
+        return cls(*ids, user_codes, item_codes, values.astype(np.float64), times)
 
 
 def from_ratings(
     name: str,
     ratings: Ratings,
     threshold: float,
-    items: int | None,
+    options: DatasetOptions,
     parts: Sequence[FeatureBlock] = (),
 ) -> Dataset:
-    """Make each user a row, and each of the `items` most rated an arm. Unrated items pay 0."""
+    """Make each user a row, and each of the most rated items an arm. Unrated items pay 0."""
     counts = np.bincount(ratings.item_codes, minlength=len(ratings.items))
-    kept = np.sort(np.argsort(-counts, kind="stable")[: items or DEFAULT_ITEMS])
+    most = None if options.items == ALL else int(options.items or DEFAULT_ITEMS)
+    kept = np.sort(np.argsort(-counts, kind="stable")[:most])
     rows = len(ratings.users)
-    check_size(rows, len(kept), "lower --items")
 
     arm_of_item = np.full(len(ratings.items), -1)
     arm_of_item[kept] = np.arange(len(kept))
@@ -47,25 +62,53 @@ def from_ratings(
             f"no rating in {name} lies strictly above the threshold of {threshold:g}: they run "
             f"from {values.min():g} to {values.max():g}; lower --threshold"
         )
-    payoffs = np.zeros((rows, len(kept)), np.float32)
-    payoffs[ratings.user_codes[arms >= 0], arms[arms >= 0]] = values > threshold
+    pays = (arms >= 0) & (ratings.values > threshold)
+    cells = ratings.user_codes[pays], arms[pays]
+    payoffs = csr_array((np.ones(pays.sum(), np.float32), cells), shape=(rows, len(kept)))
+    is_small = most is not None and len(kept) <= MOST_ARMS and rows * len(kept) <= _MOST_PAYOFFS
 
-    unrated = f"{1 - len(values) / payoffs.size:.1%}"
+    unrated = f"{1 - len(values) / (rows * len(kept)):.1%}"
+    facts = {"threshold": f"{threshold:g}", "share unrated": unrated}
+    which = "all" if most is None else f"the {len(kept):,} most rated of"
+    notes = [
+        f"{rows:,} users; the arms are {which} {len(counts):,} items.",
+        f"A rating above {threshold:g} pays 1. Unrated pairs ({unrated}) pay 0.",
+    ]
+    history = _first_users(ratings, options.history)
+    if len(history):
+        facts["history"] = f"{len(history):,} users"
+        notes.append(
+            f"The first {len(history):,} users, by {'id' if ratings.times is None else 'time'}, "
+            f"are the history: {payoffs[history].nnz:,} interactions, one for each rating that "
+            f"pays. Only the other {rows - len(history):,} come."
+        )
     columns, features = side_by_side(parts, rows)
     return Dataset(
         name=name,
         arms=tuple(ratings.items[item] for item in kept),
         columns=columns,
         features=features,
-        payoffs=payoffs,
+        payoffs=payoffs.toarray() if is_small else payoffs,
         users=tuple(ratings.users),
         row_users=np.arange(rows),
-        facts={"threshold": f"{threshold:g}", "share unrated": unrated},
-        notes=(
-            f"{rows:,} users; the arms are the {len(kept):,} most rated of {len(counts):,} items.",
-            f"A rating above {threshold:g} pays 1. Unrated pairs ({unrated}) pay 0.",
-        ),
+        facts=facts,
+        notes=tuple(notes),
+        history_rows=history,
     )
+
+
+def _first_users(ratings: Ratings, share: float | None) -> NDArray[np.int64]:
+    """Return this share of the users, in the order of their first ratings and then of their ids."""
+    count = int(round(len(ratings.users) * (share or 0), 6))
+    if share and not 0 < count < len(ratings.users):
+        raise InvalidInput(
+            f"--history {share:g} of {len(ratings.users):,} users leaves nobody "
+            + ("to come" if count else "in the history")
+        )
+    first = np.full(len(ratings.users), np.inf)
+    if count and ratings.times is not None:
+        np.minimum.at(first, ratings.user_codes, ratings.times)
+    return np.argsort(first, kind="stable")[:count]
 
 
 def check_size(rows: int, arms: int, remedy: str) -> None:

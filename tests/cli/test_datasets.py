@@ -49,7 +49,7 @@ def test_options_reach_a_child_process_unchanged():
     def command(source: str, rounds: int = 1, *, options: DatasetOptions):
         seen.append((source, rounds, options))
 
-    options = DatasetOptions("--odd name", "u", "i", "r", -0.5, 7, Path("a b.csv"), 0.25)
+    options = DatasetOptions("--odd name", "u", "i", "r", -0.5, 7, Path("a b.csv"), 0.25, 0.8, "t")
     assert None not in astuple(options)
     run(app, "x", "--rounds", "2", *options.as_flags())
     run(app, "y")

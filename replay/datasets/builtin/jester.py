@@ -28,7 +28,7 @@ def _read(folder: Path, options: DatasetOptions) -> Dataset:
     names = [str(joke + 1) for joke in range(table.shape[1])]
     ratings = Ratings(numbered(len(table)), names, users, jokes, table[users, jokes])
     threshold = _THRESHOLD if options.threshold is None else options.threshold
-    return from_ratings("jester", ratings, threshold, options.items)
+    return from_ratings("jester", ratings, threshold, options)
 
 
 JESTER = PublishedSource(
@@ -41,5 +41,5 @@ JESTER = PublishedSource(
     size="24,983 users, 100 arms",
     credit="Goldberg, Roeder, Gupta and Perkins (2001)",
     terms="research, with credit",
-    options=("threshold", "items"),
+    options=("threshold", "items", "history"),
 )

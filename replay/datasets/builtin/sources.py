@@ -11,7 +11,7 @@ from evenhand.replay.datasets.dataset import Dataset
 
 @dataclass(frozen=True)
 class GeneratedSource:
-    """A dataset made on the spot, the same every time."""
+    """A dataset made on the spot, the same every time for one seed."""
 
     generate: Callable[[], Dataset]
     size: str

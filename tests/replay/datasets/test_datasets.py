@@ -88,6 +88,19 @@ def test_ratings_pay_strictly_above_the_threshold(name, threshold, users, covere
     assert dataset.facts["threshold"] == str(threshold)
 
 
+def test_only_the_whole_of_movielens_has_genres():
+    whole = published("movielens", items="all", history=0.8)
+    assert (whole.payoffs.shape, whole.payoffs.nnz) == ((943, 1682), 55_375)
+    assert whole.arm_features["1"] == {"genre": ["Animation", "Children's", "Comedy"]}
+    assert len(whole.visiting_rows()) == 189
+    assert not published("movielens").arm_features
+
+
+def test_lastfm_pays_for_every_listed_artist():
+    lastfm = published("lastfm")
+    assert (lastfm.payoffs.shape, lastfm.payoffs.nnz) == ((1892, 17_632), 92_834)
+
+
 def test_bernoulli_arms_pay_their_means():
     dataset = load_dataset("bernoulli:0.5, 0.25,0")
     assert dataset.payoffs.tolist() == [[0.5, 0.25, 0]]
