@@ -25,7 +25,7 @@ class CatalogueCheckpointer:
         catalogue = replica.registry.catalogue
         # As with deltas: once the changes outweigh the whole, the whole replaces them.
         if self._partition == 0 and replica.catalogue_bytes >= self._due_at:
-            checkpoint = catalogue.as_change(), catalogue.state()
+            checkpoint = catalogue.as_change(packed=True), catalogue.state()
             data = _encode(CatalogueCheckpoint(replica.catalogue_end, *checkpoint))
             self._due_at = replica.catalogue_bytes + max(_LEAST_BYTES, len(data) // 2)
             segments[CATALOGUE] = SnapshotSegment(data, is_base=True)

@@ -8,22 +8,27 @@
 
 import heapq
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from evenhand.bandits.catalogue.change import DEFAULT_MAX_ARMS, CatalogueChange
+from evenhand.bandits.catalogue.packed_mapping import PackedMapping
 from evenhand.bandits.inputs.attributes import Attributes
-from evenhand.bandits.numeric.layout import Ints
+from evenhand.bandits.numeric.layout import Arrays, Floats, Ints
 from evenhand.bandits.numeric.stored_array import StoredArray
 
 FREE = ""  # in place of the id, in a row that no arm has
 TOMBSTONE_DAYS = 14
 
-_ROW = np.dtype([("since", "<i8"), ("published", "<f8"), ("expires", "<f8"), ("offered", "?")])
+RowMask: TypeAlias = NDArray[np.bool_]
+
+# An array for each, so that a pass over one reads no more memory than it must.
+_FIELDS = {"since": "<i8", "changed": "<i8", "published": "<f8", "expires": "<f8", "offered": "?"}
 
 
 class ArmPlan(NamedTuple):
@@ -42,7 +47,7 @@ class ArmTableState(msgspec.Struct):
     rows: dict[str, StoredArray]
     retired: list[str]
     implicit: list[str]
-    attributes: dict[str, Attributes]
+    attributes: dict[str, msgspec.Raw]  # each is an `Attributes`
     tombstones: dict[str, float]
     last_reuse: int
 
@@ -54,12 +59,14 @@ class ArmTable:
         self.row_of: dict[str, int] = {}
         self.retired: dict[str, None] = {}  # the longest retired first
         self.implicit: dict[str, None] = {}  # those that only an `eligible` list ever named
-        self.features: dict[str, dict[str, float]] = {}  # flat
-        self.attributes: dict[str, Attributes] = {}
+        self.features = PackedMapping(dict[str, float])  # flat
+        self.attributes = PackedMapping(Attributes)
         self.tombstones: dict[str, float] = {}  # until when
         self.last_reuse = 0  # the highest of `since`, which is 0 until an arm is removed
         self.has_lifetimes = False
-        self._rows = np.zeros(0, _ROW)
+        self.version = 0  # of the catalogue, when any row last changed
+        self._rows = _blank_rows(0)
+        self._tombstone_ends: list[tuple[float, str]] = []  # a heap; some are gone already
         self._free: list[int] = []  # a heap
 
     def is_timed(self) -> bool:
@@ -80,15 +87,19 @@ class ArmTable:
         """Return the rows of the arms that are not retired, and with a `time`, live then."""
         return np.flatnonzero(self.is_offered(slice(None), time))
 
-    def is_offered(self, rows: Ints | slice, time: float | None) -> NDArray[np.bool_]:
-        held = self._rows[: len(self.ids)]
-        offered: NDArray[np.bool_] = held["offered"][rows]
+    def is_offered(self, rows: Ints | slice, time: float | None) -> RowMask:
+        offered: RowMask = self._held("offered")[rows]
         if time is None:
             return offered
-        return offered & (held["published"][rows] <= time) & (time < held["expires"][rows])
+        published, expires = self.lifetimes()
+        return offered & (published[rows] <= time) & (time < expires[rows])
+
+    def lifetimes(self) -> tuple[Floats, Floats]:
+        """Return when each row's arm is published and when it expires, or else an infinity."""
+        return self._held("published"), self._held("expires")
 
     def lifetime(self, arm: str) -> tuple[float | None, float | None]:
-        _, published, expires, _ = self._rows[self.row_of[arm]].tolist()
+        published, expires = (float(times[self.row_of[arm]]) for times in self.lifetimes())
         return None if math.isinf(published) else published, None if math.isinf(
             expires
         ) else expires
@@ -99,7 +110,13 @@ class ArmTable:
             return np.zeros(0, np.int64)
         return np.flatnonzero(self._rows["since"] > version)
 
-    def is_reused(self, rows: Ints, version: int) -> NDArray[np.bool_]:
+    def changed_since(self, version: int) -> Ints:
+        """Return the rows that were changed in any way after this version. -1 gives them all."""
+        if version < 0:
+            return np.arange(len(self.ids))
+        return np.flatnonzero(self._held("changed") > version)
+
+    def is_reused(self, rows: Ints, version: int) -> RowMask:
         return self._rows["since"][rows] > version
 
     def has_tombstone(self, arm: str, time: float | None) -> bool:
@@ -109,7 +126,7 @@ class ArmTable:
         """Return the arms that have expired by then, the earliest first."""
         if time is None or not self.has_lifetimes:
             return []
-        expires = self._rows["expires"][: len(self.ids)]
+        expires = self._held("expires")
         rows = np.flatnonzero(expires <= time)
         return [self.ids[row] for row in rows[np.argsort(expires[rows], kind="stable")].tolist()]
 
@@ -145,7 +162,8 @@ class ArmTable:
         for arm in plan.removed:
             # One that merely lost its room may come back as it came, by an `eligible` list.
             if arm in self.retired or arm not in self.implicit or arm in deleted:
-                self.tombstones[arm] = (change.time or 0.0) + TOMBSTONE_DAYS * 86_400
+                self.tombstones[arm] = until = (change.time or 0.0) + TOMBSTONE_DAYS * 86_400
+                heapq.heappush(self._tombstone_ends, (until, arm))
             self._remove(arm, version)
         # Format 1 added as many as fitted. Later changes that lack room are not applied at all.
         for arm in plan.added[: len(plan.added) - plan.lacking]:
@@ -167,41 +185,52 @@ class ArmTable:
             for field, time in zip(("published", "expires"), change.lifetimes[arm], strict=True):
                 if time is not None:
                     self._rows[field][self.row_of[arm]] = time
+        named = chain(plan.added, offer, retire, change.arm_features, change.lifetimes)
+        if rows := [self.row_of[arm] for arm in named if arm in self.row_of]:
+            self._rows["changed"][rows] = self.version = version
 
-    def truncate(self, rows: int) -> None:
+    def truncate(self, rows: int, version: int) -> None:
         """Drop the last arms as if they had never been added."""
         for arm in self.ids[rows:]:
             self._forget(arm)
         del self.ids[rows:]
+        self.version = version
 
     def state(self) -> ArmTableState:
-        held = self._rows[: len(self.ids)]
+        stored = "since", "published", "expires"
         return ArmTableState(
             max_arms=self.max_arms,
-            rows={
-                field: StoredArray.of(held[field]) for field in ("since", "published", "expires")
-            },
+            rows={field: StoredArray.of(self._held(field)) for field in stored},
             retired=list(self.retired),
             implicit=list(self.implicit),
-            attributes=self.attributes,
+            attributes=self.attributes.packed(),
             tombstones=self.tombstones,
             last_reuse=self.last_reuse,
         )
 
-    def restore(
-        self, ids: list[str], features: dict[str, dict[str, float]], state: ArmTableState
-    ) -> None:
-        self.ids, self.features, self.attributes = list(ids), dict(features), dict(state.attributes)
+    def restore(self, ids: list[str], features: Mapping[str, Any], state: ArmTableState) -> None:
+        self.ids = list(ids)
+        self.features.restore(features)
+        self.attributes.restore(state.attributes)
         self.row_of = {arm: row for row, arm in enumerate(ids) if arm != FREE}
         self._free = [row for row, arm in enumerate(ids) if arm == FREE]
         self.retired, self.implicit = dict.fromkeys(state.retired), dict.fromkeys(state.implicit)
         self.max_arms, self.last_reuse = state.max_arms, state.last_reuse
         self.tombstones = dict(state.tombstones)
-        self._rows = rows = np.zeros(len(ids), _ROW)
+        self._tombstone_ends = sorted((until, arm) for arm, until in self.tombstones.items())
+        self._rows = rows = _blank_rows(len(ids))
         for field, block in state.rows.items():
-            rows[field] = block.values()
-        rows["offered"] = [arm != FREE and arm not in self.retired for arm in ids]
+            rows[field][:] = block.values()
+        rows["offered"][:] = [arm != FREE and arm not in self.retired for arm in ids]
         self.has_lifetimes = bool(np.isfinite([rows["published"], rows["expires"]]).any())
+
+    def _held(self, field: str) -> NDArray[Any]:
+        return self._rows[field][: len(self.ids)]
+
+    def _set_row(self, row: int, since: int, is_offered: bool) -> None:
+        rows = self._rows
+        rows["since"][row], rows["offered"][row] = since, is_offered
+        rows["published"][row], rows["expires"][row] = -math.inf, math.inf
 
     def _is_renewed(self, arm: str, change: CatalogueChange) -> bool:
         """An id that is added again after it has expired is a new arm."""
@@ -221,18 +250,20 @@ class ArmTable:
             self._free.append(len(self.ids))
             self.ids.append(FREE)
         row = heapq.heappop(self._free)
-        if row == len(self._rows):
-            self._rows = np.concatenate([self._rows, np.zeros(max(16, row // 4), _ROW)])
+        if row == len(self._rows["since"]):
+            more = _blank_rows(max(16, row // 4))
+            self._rows = {name: np.append(held, more[name]) for name, held in self._rows.items()}
         # Until an arm has been removed, no id can have had another row.
         self.last_reuse = version if self.last_reuse else 0
-        self._rows[row] = self.last_reuse, -math.inf, math.inf, True
+        self._set_row(row, self.last_reuse, True)
         self.ids[row], self.row_of[arm], self.implicit[arm] = arm, row, None
         self.tombstones.pop(arm, None)
 
     def _remove(self, arm: str, version: int) -> None:
         row = self.row_of[arm]
         self._forget(arm)
-        self._rows[row] = version, -math.inf, math.inf, False
+        self._set_row(row, version, False)
+        self._rows["changed"][row] = self.version = version
         self.ids[row], self.last_reuse = FREE, version
         heapq.heappush(self._free, row)
 
@@ -241,5 +272,12 @@ class ArmTable:
             held.pop(arm, None)
 
     def _drop_tombstones(self, time: float | None) -> None:
-        if time is not None and any(until <= time for until in self.tombstones.values()):
-            self.tombstones = {arm: until for arm, until in self.tombstones.items() if until > time}
+        ends = self._tombstone_ends
+        while time is not None and ends and ends[0][0] <= time:
+            until, arm = heapq.heappop(ends)
+            if self.tombstones.get(arm) == until:
+                del self.tombstones[arm]
+
+
+def _blank_rows(count: int) -> Arrays:
+    return {field: np.zeros(count, dtype) for field, dtype in _FIELDS.items()}

@@ -96,8 +96,7 @@ def select_candidates(
     catalogue: Catalogue, eligible: Ints | None, slots: int, rules: Rules, blocked: Ints = NO_ROWS
 ) -> Candidates:
     """Apply the rules. `blocked` holds the rows that the user's own history rules out."""
-    arms = catalogue.arms
-    is_allowed = arms.is_offered(slice(None), rules.time).copy()
+    is_allowed = catalogue.live_rows.at(rules.time).copy()
     is_allowed[rows_of(catalogue, rules.exclude)] = False
     pinned = rows_of(catalogue, rules.pinned)
     pinned = pinned[is_allowed[pinned]][:slots]

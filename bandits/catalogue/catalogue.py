@@ -9,15 +9,18 @@ carries the sizes that were found to fit, and is skipped if others have used up 
 
 from collections.abc import Iterable
 from itertools import chain
+from typing import Any
 
 import msgspec
+import numpy as np
 
 from evenhand.bandits.catalogue.arm_table import ArmPlan, ArmTable, ArmTableState
 from evenhand.bandits.catalogue.attribute_index import AttributeIndex
 from evenhand.bandits.catalogue.change import CatalogueChange, CatalogueSizes
 from evenhand.bandits.catalogue.columns import ArmFeatureColumns, FeatureColumns
+from evenhand.bandits.catalogue.live_rows import LiveRows
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.numeric.layout import Floats, Ints
 
 
 class CatalogueState(msgspec.Struct):
@@ -36,6 +39,7 @@ class Catalogue:
         self.skipped = 0  # how many of those no longer fitted
         self.arms = ArmTable()
         self.attribute_index = AttributeIndex(self.arms)
+        self.live_rows = LiveRows(self.arms)
         self.columns = FeatureColumns(max_columns)
         self.arm_columns = ArmFeatureColumns()
         self.hashed_arm_values = 0  # counted each time that an arm is described
@@ -108,8 +112,12 @@ class Catalogue:
             self.slots,
         ).with_slots(change.slots)
 
-    def as_change(self) -> CatalogueChange:
-        """Return the arms and columns in their order. It shares memory with the catalogue."""
+    def as_change(self, packed: bool = False) -> CatalogueChange:
+        """Return the arms and columns in their order. It shares memory with the catalogue.
+
+        A `packed` one takes far less memory, but is good only for encoding as MessagePack.
+        """
+        features: Any = self.arms.features.packed() if packed else dict(self.arms.features)
         return CatalogueChange(
             max_columns=self.columns.limit,
             columns=self.columns.names[1:],
@@ -117,7 +125,7 @@ class Catalogue:
             arms=self.arms.ids,
             retire=sorted(self.arms.retired),
             arm_columns=self.arm_columns.names[1:],
-            arm_features=self.arms.features,
+            arm_features=features,
             listed=self.listed,
             closed=self.closed,
             dataset=self.dataset,
@@ -132,8 +140,9 @@ class Catalogue:
         if state is None:
             self.apply(msgspec.structs.replace(base, arms=[], offer=base.arms))
             return
-        self.apply(msgspec.structs.replace(base, arms=[], retire=[], listed=None))
+        self.apply(msgspec.structs.replace(base, arms=[], retire=[], listed=None, arm_features={}))
         self.arms.restore(base.arms, base.arm_features, state.arms)
+        self.attribute_index.clear()
         self.version, self.listed = state.version, base.listed or []
         self.slots, self.sources, self.is_bounded = state.slots, state.sources, state.is_bounded
 
@@ -146,6 +155,13 @@ class Catalogue:
             for column, value in self.arm_columns.place(flat).items():
                 row[column] = value
 
+    def arm_feature_rows(self, arms: Ints) -> Floats:
+        """As `write_arm_features`, for many arms at once."""
+        rows = np.zeros((len(arms), self.arm_columns.width()))
+        for arm, row in zip(arms.tolist(), rows, strict=True):
+            self.write_arm_features(arm, row)
+        return rows
+
     def _newly_listed(self, change: CatalogueChange) -> list[str]:
         before = set(self.listed) if change.listed else set()
         return [arm for arm in change.listed or () if arm not in before]
@@ -157,11 +173,10 @@ class Catalogue:
             retire = retire + [arm for arm in self.listed if arm not in still_listed]
             self.listed = change.listed
         self.arms.apply(change, plan, offer, retire, self.version)
-        if plan.removed or change.arm_features:
-            self.attribute_index.clear()
 
     def _truncate(self, sizes: CatalogueSizes) -> None:
-        self.arms.truncate(sizes.arms)
+        self.arms.truncate(sizes.arms, self.version)
+        self.attribute_index.clear()
         self.listed = [arm for arm in self.listed if arm in self.arms.row_of]
         names, self.columns = self.columns.names, FeatureColumns(self.columns.limit)
         self.columns.extend(names[1 : sizes.columns])

@@ -216,7 +216,7 @@ class ModelRegistry:
             return [named], len(named.rows) // 8 + len(named.new)
         given = [eligible] * (eligible is not None) + [rules.pinned] * bool(rules.pinned)
         lists = [read_eligible(self.catalogue, arms, rules.time) for arms in given]
-        is_offered = self.catalogue.arms.is_offered(slice(None), rules.time)
+        is_offered = self.catalogue.live_rows.at(rules.time)
         if eligible is not None:
             rows = np.frombuffer(b"".join(each.rows for each in lists), np.int64)
             is_offered = is_offered[np.unique(rows) if rules.pinned else rows]

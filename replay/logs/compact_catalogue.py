@@ -48,8 +48,7 @@ class _OrderedArms:
         self.table = table = ArmTable()
         table.ids = [arm.id for arm in arms]
         table.row_of = dict(zip(table.ids, range(len(arms)), strict=True))
-        table.attributes = {arm.id: arm.attributes for arm in arms if arm.attributes}
-        table.features = {arm: {} for arm in table.attributes}
+        table.attributes.update((arm.id, arm.attributes) for arm in arms if arm.attributes)
         self.index = AttributeIndex(table)
         self.ids = np.array(table.ids, object)
         # None becomes NaN, with which every comparison is false.

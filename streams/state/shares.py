@@ -13,6 +13,12 @@ from evenhand.streams.state.manifest import Manifest
 from evenhand.streams.state.snapshots import CATALOGUE, NAMED, SnapshotReader
 
 
+class _PackedChange(CatalogueChange):
+    """Leaves each arm's features encoded, since all at once they could take gigabytes."""
+
+    arm_features: dict[str, msgspec.Raw] = msgspec.field(default={}, name="traits")  # type: ignore[assignment]
+
+
 class CatalogueCheckpoint(msgspec.Struct):
     """The catalogue as the changes before `offset` left it. The first partition stores it."""
 
@@ -21,9 +27,13 @@ class CatalogueCheckpoint(msgspec.Struct):
     state: CatalogueState
 
 
+class _PackedCheckpoint(CatalogueCheckpoint):
+    base: _PackedChange
+
+
 def restore_catalogue(catalogue: Catalogue, first_share: SnapshotReader) -> int:
     """Fill an empty catalogue from the checkpoint, if any. Return the offset to read on from."""
-    checkpoints = first_share.segments(CATALOGUE, CatalogueCheckpoint)
+    checkpoints = first_share.segments(CATALOGUE, _PackedCheckpoint)
     for checkpoint in checkpoints if first_share.is_whole() else ():
         catalogue.restore(checkpoint.base, checkpoint.state)
         return int(checkpoint.offset)
