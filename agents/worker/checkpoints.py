@@ -101,11 +101,13 @@ class Checkpointer:
         all_sums = self._snapshots.wants_base(SUMS)
         # Old deltas would keep a forgotten user's rows.
         all_private = self._snapshots.wants_base(PRIVATE) or processor.has_forgotten
-        sums, private = processor.partition.dump(all_sums, all_private)
+        sums, private = processor.partition.dump(all_sums, all_private, sparse=True)
         processor.has_forgotten = False
+        # However small a base is, making it takes a pass over all the arms.
+        arms = len(processor.partition.registry.catalogue.arms.ids)
         return {
-            SUMS: SnapshotSegment(_encode(sums), all_sums),
-            PRIVATE: SnapshotSegment(_encode(private), all_private),
+            SUMS: SnapshotSegment(_encode(sums), all_sums, arms),
+            PRIVATE: SnapshotSegment(_encode(private), all_private, arms),
         }
 
     def _summarise(self, processor: PartitionProcessor, elsewhere: list[_TotalsByLabel]) -> Summary:

@@ -11,6 +11,10 @@ from evenhand.bandits.numeric.layout import Ints
 _ROW = np.dtype("<u4")
 
 
+def nonzero_rows(array: NDArray[Any]) -> Ints:
+    return np.flatnonzero(array.any(axis=tuple(range(1, array.ndim))))
+
+
 class StoredArray(msgspec.Struct, array_like=True):
     dtype: str
     shape: tuple[int, ...]

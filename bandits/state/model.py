@@ -26,7 +26,7 @@ from evenhand.bandits.numeric.layout import (
     described,
     walk,
 )
-from evenhand.bandits.numeric.stored_array import StoredArray
+from evenhand.bandits.numeric.stored_array import StoredArray, nonzero_rows
 from evenhand.bandits.policies.spec import PolicySpec
 
 _REBUILD_BYTES = 64 << 20  # of totals at a time, so that a rebuild needs little spare memory
@@ -67,6 +67,7 @@ class Model:
         self.offered: Ints = np.zeros(0, np.int64)
         self.version = 0  # counts the times that arrays were replaced, so that kernels bind anew
         self._stale: set[int] = set()
+        self._former: tuple[int, Arrays] | None = None  # a partition's sums before `clear`
         self._catalogue_version = catalogue.version
 
     def nbytes(self, sizes: Mapping[Axis, int], positions: int = 1) -> int:
@@ -81,6 +82,7 @@ class Model:
 
     def grow(self, positions: int = 1, redescribed: Iterable[int] = ()) -> None:
         """Catch up with the catalogue, in which the `redescribed` arms have new features."""
+        self._note_differences()
         catalogue, old = self.catalogue, self.sizes
         self.sizes = capacities(
             len(catalogue.arms.ids), catalogue.columns.width(), catalogue.arm_columns.width()
@@ -105,8 +107,9 @@ class Model:
 
     def clear(self, partition: int) -> None:
         """Start a partition's sums from nothing."""
+        self._note_differences()
         if partition in self.sums:
-            self._stale.update(range(self.sizes[ARMS]))
+            self._former = partition, self.sums[partition]
         self.sums[partition] = {}
         allocate(self.sums[partition], self.of_kind(ArrayKind.SUMMED), self.sizes)
 
@@ -124,9 +127,10 @@ class Model:
         self.grow_for(blocks)
         if partition not in self.sums:
             self.clear(partition)
+        is_compared_later = self._former is not None and self._former[0] == partition
         for path, block in blocks.items():
             block.write_into(self.sums[partition][path])
-            if self.layout[path].axes[0] is ARMS:
+            if self.layout[path].axes[0] is ARMS and not is_compared_later:
                 rows = block.row_numbers()
                 self._stale.update(rows[rows < self.sizes[ARMS]].tolist())
 
@@ -138,6 +142,7 @@ class Model:
 
     def refresh(self) -> None:
         """Rebuild the arms whose sums were replaced, which also clears their rounding drift."""
+        self._note_differences()
         if self._stale:
             arms, self._stale = np.array(sorted(self._stale), np.int64), set()
             self._rebuild_arms(arms)
@@ -147,6 +152,16 @@ class Model:
         if 1 in self._flag_bytes:
             self._rebuild_arms(np.flatnonzero(self.rebuild_flags))
             self.rebuild_flags[:] = False
+
+    def _note_differences(self) -> None:
+        """Sums that are loaded afresh mostly repeat the former ones, so few arms need a rebuild."""
+        if self._former is None:
+            return
+        (partition, former), self._former = self._former, None
+        self._stale.update(range(min(1, self.rows)))  # any rebuild takes in what is not by arm
+        for path, array in self.sums[partition].items():
+            if self.layout[path].axes[0] is ARMS:
+                self._stale.update(nonzero_rows(array != former[path]).tolist())
 
     def _rebuild_arms(self, arms: Ints) -> None:
         one_arm, no_arm = (self.nbytes(self.sizes | {ARMS: count}) for count in (1, 0))

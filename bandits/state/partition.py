@@ -172,13 +172,20 @@ class Partition:
         """Say whether a dump would hold anything new, other than the join's counters."""
         return self.join.has_changed() or any(each.has_changed() for each in self.policies.values())
 
-    def dump(self, all_sums: bool, all_private: bool) -> tuple[Blocks, PrivateState]:
+    def dump(
+        self, all_sums: bool, all_private: bool, sparse: bool = False
+    ) -> tuple[Blocks, PrivateState]:
         """Return the sums and the rest: everything, or what changed since the last dump."""
         policies = self.policies.items()
-        sums = {label: policy.dump(ArrayKind.SUMMED, all_sums) for label, policy in policies}
+        sums = {
+            label: policy.dump(ArrayKind.SUMMED, all_sums, sparse) for label, policy in policies
+        }
         private = PrivateState(
             new_users=self._names[0 if all_private else self._names_saved :],
-            arrays={label: policy.dump(ArrayKind.LOCAL, all_private) for label, policy in policies},
+            arrays={
+                label: policy.dump(ArrayKind.LOCAL, all_private, sparse)
+                for label, policy in policies
+            },
             join=self.join.dump(all_private),
         )
         self._names_saved = len(self._names)

@@ -43,13 +43,14 @@ from evenhand.bandits.numeric.layout import (
     local,
     walk,
 )
-from evenhand.bandits.numeric.stored_array import StoredArray
+from evenhand.bandits.numeric.stored_array import StoredArray, nonzero_rows
 from evenhand.bandits.policies.base import NO_ARM
 from evenhand.bandits.policies.components.history import UserHistory, remove_arms, remove_user
 from evenhand.bandits.state.model import Model
 
 Propensities = tuple[float | None, ...]
 
+_MOST_DENSE_ARMS = 20_000
 _COMMON = described(TALLIES, "tallies") | described(SHOW_HISTORY, "shows")
 _COMMON["draws"] = local(1, dtype=np.uint64)
 
@@ -222,8 +223,11 @@ class PolicyPartition:
         self.bound_slots()  # which follows the catalogue
         return self.changed
 
-    def dump(self, kind: ArrayKind, everything: bool) -> dict[str, StoredArray]:
-        """Copy the stored arrays of one kind: all of them, or what changed since `mark_saved`."""
+    def dump(self, kind: ArrayKind, everything: bool, sparse: bool) -> dict[str, StoredArray]:
+        """Copy the stored arrays of one kind: all of them, or what changed since `mark_saved`.
+
+        If `sparse`, a large catalogue's rows of zeros are left out.
+        """
         if not (self.has_changed() or everything):
             return {}
         users, arms = self._tallies.changed_users, self._tallies.changed_arms
@@ -234,10 +238,15 @@ class PolicyPartition:
                 owned = [users[history.owner[: used + 1]] for history in histories]
                 rows[axis] = np.flatnonzero(np.logical_or.reduce(owned))
         arrays = ChainMap(self._own, self._sums)
+
+        def rows_of(path: str, axis: Axis | None) -> Ints | None:
+            if not everything:
+                return rows.get(axis) if axis else None
+            is_sparse = sparse and axis is ARMS and self.model.rows > _MOST_DENSE_ARMS
+            return nonzero_rows(arrays[path]) if is_sparse else None
+
         return {
-            path: StoredArray.of(
-                arrays[path], None if everything or not layout.rows else rows.get(layout.rows)
-            )
+            path: StoredArray.of(arrays[path], rows_of(path, layout.rows))
             for path, layout in self._layout(kind).items()
         }
 

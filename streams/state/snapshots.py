@@ -48,6 +48,7 @@ def claim_key(unique: str) -> bytes:
 class SnapshotSegment(NamedTuple):
     data: bytes  # MessagePack
     is_base: bool
+    least_deltas: int = 0  # the bytes that may follow a base, even one that is smaller
 
 
 class SnapshotPlan(NamedTuple):
@@ -81,7 +82,9 @@ class SnapshotPlanner:
             size = len(segment.data)
             if segment.is_base:
                 obsolete += [_key(self._epoch, stream, number) for number in held]
-            self._credit[stream] = size if segment.is_base else self._credit[stream] - size
+                self._credit[stream] = max(size, segment.least_deltas)
+            else:
+                self._credit[stream] -= size
             first = held.stop if segment.is_base else held.start
             self._chunks[stream] = range(first, held.stop + len(pieces))
         if self._number:
