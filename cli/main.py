@@ -33,6 +33,7 @@ _COMMANDS: dict[str, dict[str, str]] = {
         "audit": "operate.audit",
         "explain": "operate.explain",
         "arms": "operate.arms",
+        "model": "operate.model",
         "export": "operate.export",
         "forget": "operate.erase",
         "reset": "operate.erase",

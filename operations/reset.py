@@ -54,5 +54,5 @@ def reset(settings: Settings) -> list[str]:
 
 
 def _existing(admin: KafkaAdminClient, name: str) -> list[str]:
-    held = set(admin.list_topics())
-    return [topic for topic in Topics.of(name) if topic in held]
+    held, topics = set(admin.list_topics()), Topics.of(name)
+    return [topic for topic in (*topics, topics.models) if topic in held]

@@ -23,7 +23,7 @@ from evenhand.streams.kafka.lenient_headers import allow_any_header_name
 from evenhand.streams.kafka.topics import Topics, deleted_topics, ensure_topics
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.catalogue_records import decode_change
-from evenhand.streams.state.snapshots import PRIVATE, SHARED, SnapshotReader
+from evenhand.streams.state.snapshots import OWNERS, SHARED, SnapshotReader
 
 _CATCH_UPS = 5
 _STALL_SECONDS = 30
@@ -38,7 +38,7 @@ class TopicReader:
         self.settings = settings
         self.topics = Topics.of(settings.name)
         with connections.admin_client(settings) as admin:
-            described = admin.describe_topics(list(self.topics))
+            described = admin.describe_topics([*self.topics, self.topics.models])
         self._counts = {topic["name"]: len(topic["partitions"]) for topic in described}
         if lost := [t for t in (self.topics.decisions, self.topics.rewards) if not self._counts[t]]:
             raise deleted_topics(settings.name, lost)
@@ -72,7 +72,7 @@ class TopicReader:
             yield from (record for record in records if record.offset < stop)
 
     def snapshot(
-        self, number: int, streams: Iterable[str] = (*SHARED, PRIVATE), kind: str = "state"
+        self, number: int, streams: Iterable[str] = (*SHARED, *OWNERS), kind: str = "state"
     ) -> SnapshotReader:
         """Return a partition's latest snapshot, from "state" or from "shares"."""
         snapshot, end = SnapshotReader(streams), 0

@@ -14,7 +14,9 @@ from evenhand.streams.kafka.batch_io import BatchWriter, FencedWriter, Message
 from evenhand.streams.state.manifest import Manifest, PartitionStats, Totals
 from evenhand.streams.state.share_reader import Summary
 from evenhand.streams.state.snapshots import (
+    FORGOTTEN,
     MARKS,
+    OWNERS,
     PRIVATE,
     SUMMARY,
     SUMS,
@@ -94,21 +96,24 @@ class Checkpointer:
         await self._state.append(tombstones)
 
     def _state_segments(self, processor: PartitionProcessor) -> dict[str, SnapshotSegment]:
-        if not (
-            self._summarised is None or processor.has_forgotten or processor.partition.has_changed()
-        ):
+        is_first, has_loaded = self._summarised is None, processor.has_loaded
+        has_forgotten = processor.has_forgotten
+        if not (is_first or has_forgotten or has_loaded or processor.partition.has_changed()):
             return {}
-        all_sums = self._snapshots.wants_base(SUMS)
+        all_sums = self._snapshots.wants_base(SUMS) or has_loaded
         # Old deltas would keep a forgotten user's rows.
-        all_private = self._snapshots.wants_base(PRIVATE) or processor.has_forgotten
+        all_private = self._snapshots.wants_base(PRIVATE) or has_forgotten or has_loaded
         sums, private = processor.partition.dump(all_sums, all_private, sparse=True)
-        processor.has_forgotten = False
+        processor.has_forgotten = processor.has_loaded = False
         # However small a base is, making it takes a pass over all the arms.
         arms = len(processor.partition.registry.catalogue.arms.ids)
-        return {
+        segments = {
             SUMS: SnapshotSegment(_encode(sums), all_sums, arms),
             PRIVATE: SnapshotSegment(_encode(private), all_private, arms),
         }
+        if processor.forgotten and (is_first or has_forgotten):
+            segments[FORGOTTEN] = SnapshotSegment(_encode(processor.forgotten), is_base=True)
+        return segments
 
     def _summarise(self, processor: PartitionProcessor, elsewhere: list[_TotalsByLabel]) -> Summary:
         summary: Summary = {}
@@ -135,4 +140,4 @@ def _add(totals: Iterable[Totals]) -> Totals:
 
 
 def _is_private(message: Message) -> bool:
-    return stream_of(message[0] or b"") == PRIVATE
+    return stream_of(message[0] or b"") in OWNERS

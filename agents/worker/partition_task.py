@@ -13,6 +13,7 @@ from aiokafka import TopicPartition
 
 from evenhand.agents.worker.catalogue_checkpoints import CatalogueCheckpointer
 from evenhand.agents.worker.checkpoints import Checkpointer
+from evenhand.agents.worker.model_loader import ModelLoader
 from evenhand.agents.worker.model_replica import ModelReplica
 from evenhand.agents.worker.processing.partition_processor import PartitionProcessor
 from evenhand.agents.worker.takeover import RestoredState
@@ -71,6 +72,7 @@ class PartitionTask:
         self._batch_size = 16.0
         leftovers = {*restored.snapshot.records, *replica.shares[number].records}
         self._catalogue_checkpoints = CatalogueCheckpointer(replica, number)
+        self._model_loader = ModelLoader(settings, number)
         self._checkpoints = Checkpointer(
             SnapshotPlanner(restored.epoch, leftovers),
             FencedWriter(writer, topics.state, number, restored.state_end),
@@ -103,6 +105,7 @@ class PartitionTask:
     async def process(self, batches: Mapping[TopicPartition, FetchedBatch]) -> None:
         """Handle this partition's batches. If this raises, the processor must be restored."""
         processor = self.processor
+        self._model_loader.apply_ready(processor)
         for kind, place in self.places.items():
             batch = batches.get(place)
             if batch is None or batch.start > getattr(processor.progress, kind):

@@ -114,7 +114,9 @@ def make_processor(
     decided = [each for each in restored.decided if each.decision.policy in partition.policies]
     outputs = SideOutputs(Topics.of(settings.name), restored.number)
     manifest = replace(restored.manifest, config=config)
-    return PartitionProcessor(partition, manifest, snapshot.marks(), decided, outputs)
+    processor = PartitionProcessor(partition, manifest, snapshot.marks(), decided, outputs)
+    processor.forgotten = snapshot.forgotten()
+    return processor
 
 
 def _todays_config(

@@ -16,7 +16,7 @@ import numpy as np
 
 from evenhand.bandits.catalogue.arm_table import ArmPlan, ArmTable, ArmTableState
 from evenhand.bandits.catalogue.attribute_index import AttributeIndex
-from evenhand.bandits.catalogue.change import CatalogueChange, CatalogueSizes
+from evenhand.bandits.catalogue.change import CatalogueChange, CatalogueSizes, ModelLoad
 from evenhand.bandits.catalogue.columns import ArmFeatureColumns, FeatureColumns
 from evenhand.bandits.catalogue.live_rows import LiveRows
 from evenhand.bandits.errors import InvalidInput, unknown
@@ -31,6 +31,7 @@ class CatalogueState(msgspec.Struct):
     slots: dict[str, int]
     sources: dict[int, int]
     is_bounded: bool
+    loads: dict[str, ModelLoad] = {}
 
 
 class Catalogue:
@@ -48,6 +49,7 @@ class Catalogue:
         self.dataset: tuple[str, str] | None = None
         self.slots: dict[str, int] = {}
         self.sources: dict[int, int] = {}  # the last event that each partition had applied
+        self.loads: dict[str, ModelLoad] = {}  # the latest, by policy
         # Format 1 had no `within`, so its changes could add up to more than any worker can hold.
         # They may be truncated, but only until the first change that has it.
         self.is_bounded = False
@@ -76,6 +78,7 @@ class Catalogue:
         self.dataset = self.dataset or change.dataset
         self.slots = self.sizes().with_slots(change.slots).slots
         self.sources.update([change.source] if change.source else [])
+        self.loads.update({change.load.policy: change.load} if change.load else {})
         return True
 
     def has_applied(self, partition: int, offset: int) -> bool:
@@ -133,7 +136,8 @@ class Catalogue:
 
     def state(self) -> CatalogueState:
         arms = self.arms.state()
-        return CatalogueState(self.version, arms, self.slots, self.sources, self.is_bounded)
+        counters = self.slots, self.sources, self.is_bounded, self.loads
+        return CatalogueState(self.version, arms, *counters)
 
     def restore(self, base: CatalogueChange, state: CatalogueState | None) -> None:
         """Fill an empty catalogue from `as_change` and `state`. Format 1 stored only the first."""
@@ -145,6 +149,7 @@ class Catalogue:
         self.attribute_index.clear()
         self.version, self.listed = state.version, base.listed or []
         self.slots, self.sources, self.is_bounded = state.slots, state.sources, state.is_bounded
+        self.loads = state.loads
 
     def write_arm_features(self, arm: int, row: Floats) -> None:
         """Fill `row` with an arm's own features, after a constant 1. Padding gets zeros."""

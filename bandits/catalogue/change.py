@@ -44,6 +44,14 @@ class CatalogueSizes(msgspec.Struct, frozen=True):
         )
 
 
+class ModelLoad(msgspec.Struct, frozen=True):
+    """An order to replace a policy's model. The catalogue's log gives all partitions one order."""
+
+    id: str
+    policy: str  # a label
+    offsets: list[int]  # where each partition's part begins, in the topic that carries them
+
+
 class CatalogueChange(msgspec.Struct, omit_defaults=True):
     """An edit to the catalogue. Arms are removed first, then added, then described."""
 
@@ -69,6 +77,7 @@ class CatalogueChange(msgspec.Struct, omit_defaults=True):
     expired_by: float | None = None  # remove the arms that had expired by then
     source: tuple[int, int] | None = None  # the partition and offset of the event that asked
     limited_fields: list[str] = []  # these get no more columns, after those in `columns`
+    load: ModelLoad | None = None
 
     def describe(
         self, arm: str, features: Any, rules: FeatureRules, columns: ArmFeatureColumns

@@ -145,6 +145,14 @@ class NeuralState(NamedTuple):
     def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
         return [ArmEstimate(output) for output in index.tolist()]
 
+    def on_renumber(self, arms: Ints, columns: Ints) -> None:
+        """Keep the weights as they were, though their new places start from others."""
+        held, known = np.flatnonzero(arms >= 0), np.flatnonzero(columns >= 0)
+        size = 2 + max(len(columns), columns.max()), self.output_steps.shape[1]
+        old, new = starting_weights(arms[held], *size), starting_weights(held, *size)
+        self.output_steps[held] += old[:, 0] - new[:, 0]
+        self.hidden_steps[np.ix_(held, known)] += old[:, 1 + columns[known]] - new[:, 1 + known]
+
     def rebuild(self, totals: "NeuralState", arms: Ints, catalogue: "Catalogue") -> None:
         _, columns, units = self.hidden_weights.shape
         start = starting_weights(arms, 1 + columns, units)

@@ -94,6 +94,22 @@ class SlidingWindowUCBState(NamedTuple):
             held = ring[: count[0]]
             held[is_gone[held]] = NO_ARM
 
+    def on_load(self) -> None:
+        """Fill the rings with rounds that add up to the loaded sums, so that those expire too."""
+        plays, earned = self.means.plays.own, self.means.rewards.own
+        counts = np.diff(np.round(np.cumsum(plays)), prepend=0).astype(int)
+        arms = np.random.default_rng(0).permutation(np.repeat(np.arange(len(plays)), counts))
+        arms = arms[: len(self.past_arms)]
+        size, rewards = len(arms), earned[arms] / plays[arms]
+        self.past_arms[:size], self.past_rewards[:size], self.shown_arms[:size] = (
+            arms,
+            rewards,
+            arms,
+        )
+        self.lessons[0] = self.choices[0] = self.means.rounds.own[0] = size
+        plays[:] = self.shown.own[:] = np.bincount(arms, minlength=len(plays))
+        earned[:] = np.bincount(arms, rewards, len(plays))
+
     def learn(self, observation: Observation) -> None:
         oldest = self.lessons[0] % len(self.past_arms)
         if self.lessons[0] >= len(self.past_arms):

@@ -118,6 +118,25 @@ class RestrictedThompsonState(NamedTuple):
             ridge.estimate_with(ridge.theta[arm] * looked_at, request.x) for arm in request.arms
         ]
 
+    def on_load(self) -> None:
+        """Fill the ring with rounds that add up to the loaded N and S, so that those expire too."""
+        looks, earned = self.looks.own, self.rewards.own
+        self.last_column[0] = np.flatnonzero(looks).max(initial=self.last_column[0])
+        if not len(self.past_rewards):
+            return
+        hits, misses = (
+            np.arange(round(counts.max()))[:, None] < np.round(counts)
+            for counts in (earned, looks - earned)
+        )
+        order = np.random.default_rng(0).permutation(len(hits) + len(misses))
+        order = order[: len(self.past_rewards)]
+        seen, rewards = np.vstack([hits, misses])[order], order < len(hits)
+        bits = np.pad(seen, [(0, 0), (0, 64 * _MASK_WORDS - len(looks))])
+        self.past_masks[:], self.lessons[0] = 0, len(order)
+        self.past_masks[: len(order)] = np.packbits(bits, axis=1, bitorder="little").view("<i8")
+        self.past_rewards[: len(order)] = rewards
+        looks[:], earned[:] = seen.sum(axis=0), seen[rewards].sum(axis=0)
+
     def highest_column(self, x: Records) -> int:
         highest: int = self.last_column[0]
         for cell in x:

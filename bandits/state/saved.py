@@ -67,6 +67,8 @@ class SavedRecommender(msgspec.Struct):
     catalogue_state: CatalogueState | None = None  # these three are new in format 2
     last_named: StoredArray | None = None
     clock: TrafficClock = msgspec.field(default_factory=TrafficClock)
+    # From `model save`: the users who were forgotten and came back, and when they were forgotten.
+    forgotten: dict[str, int] = {}
 
     @classmethod
     def of(

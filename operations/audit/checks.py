@@ -15,6 +15,7 @@ from evenhand.bandits.errors import InvalidInput, StateMismatch
 from evenhand.bandits.policies.spec import parse_spec
 from evenhand.operations.audit.catalogue_history import CatalogueHistory, SnapshotArms
 from evenhand.operations.audit.decision_rules import AppliedRules, broken_rules
+from evenhand.operations.audit.loaded_models import LoadedModels
 from evenhand.operations.audit.recount import Difference, PolicyRecount, describe, is_close
 from evenhand.operations.audit.reference_join import (
     ForwardingTracker,
@@ -145,9 +146,16 @@ class _PartitionAudit:
         reference.read_feedback(
             topic_reader.records("rewards", number, stop=progress.rewards), rejected
         )
-        expected = _ExpectedState(
-            manifest, history, topic_reader.records("rewards", number, progress.rewards)
-        )
+        arms = SnapshotArms(history, progress.catalogue_version)
+        loaded = LoadedModels(topic_reader.records("models", number), progress.loads, arms)
+        if progress.loads and not self._is_whole("models"):
+            return
+        if not loaded.is_whole():
+            lacking = f"{topic_reader.topics.models} lacks a model that was loaded"
+            self.report.unverifiable.append(f"partition {number}: {lacking}")
+            return
+        later_feedback = topic_reader.records("rewards", number, progress.rewards)
+        expected = _ExpectedState(manifest, history, arms, loaded, later_feedback)
         found = list(
             expected.add_decisions(
                 reference, reference.entries(topic_reader.records("decisions", number))
@@ -231,13 +239,17 @@ class _ExpectedState:
     """What one partition's entries add up to."""
 
     def __init__(
-        self, manifest: Manifest, history: CatalogueHistory, later_feedback: Iterable[Record]
+        self,
+        manifest: Manifest,
+        history: CatalogueHistory,
+        arms: SnapshotArms,
+        loaded: LoadedModels,
+        later_feedback: Iterable[Record],
     ) -> None:
         # Of the contexts that have a decision. Format 1 had no rules.
         self.offsets: dict[int, AppliedRules | None] = {}
         self.decided: dict[Key, tuple[int, int]] = {}  # the first offset, and the last deadline
-        self._stats, self._history = manifest.stats, history
-        arms = SnapshotArms(history, manifest.progress.catalogue_version)
+        self._stats, self._history, self._loaded = manifest.stats, history, loaded
         self._shows = ShowRecount(history, arms, later_feedback)
         self._outcomes: Counter[Outcome] = Counter()
         self._open: dict[bytes, Key] = {}
@@ -249,6 +261,8 @@ class _ExpectedState:
             )
             for label, text in manifest.config.policies.items()
         }
+        for label, sums in loaded.sums.items():
+            self._recounts[label].start_from(loaded.applied[label], sums)
 
     def add_decisions(
         self, reference: ReferenceJoin, entries: Iterator[JoinedDecision]
@@ -276,6 +290,7 @@ class _ExpectedState:
             elif entry.outcome is Outcome.OPEN:
                 self._open[round_key(*key)] = key
         self._add_warm_starts(reference)
+        self._possible_users |= self._loaded.users - reference.forgotten.keys()
 
     def _add_warm_starts(self, reference: ReferenceJoin) -> None:
         # A row that was rejected for an arm may be read again after a crash, with the arm back.
@@ -301,7 +316,7 @@ class _ExpectedState:
             logged, (held, _) = (recount.rounds, recount.reward), stats.totals[label]
             if logged[0] != held[0] or not is_close(logged[1], held[1], logged[0]):
                 yield "rounds", f"{label}, as reported: {describe(logged, held)}"
-        for how in self._shows.differences(stored, self._recounts):
+        for how in self._shows.differences(stored, self._recounts, self._loaded.shows):
             yield "shows", how
         for user in stored.users:
             if user not in self._users and user not in self._possible_users:

@@ -10,7 +10,7 @@ import numpy as np
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.numeric.cells import CELL
-from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.numeric.layout import Arrays, Floats
 from evenhand.bandits.policies.base import MeanSumPaths, RegressionSumPaths
 from evenhand.bandits.policies.spec import PolicySpec
 from evenhand.bandits.state.model_registry import ModelRegistry
@@ -18,6 +18,7 @@ from evenhand.operations.audit.catalogue_history import SnapshotArms
 from evenhand.operations.audit.reference_join import JoinedDecision, Rewards, WarmStartRow
 from evenhand.operations.stored_state import StoredState
 from evenhand.streams.events import DecisionEvent
+from evenhand.streams.state.manifest import AppliedLoad
 
 Difference = tuple[str, str]  # the check that failed, and how
 _Rows = Sequence[int | None]  # by position; None for an arm that has been removed since
@@ -38,6 +39,7 @@ class PolicyRecount:
         """If the `rules` have ever changed, the sums that depend on features go unchecked."""
         self.rounds, self.reward = 0, 0.0
         self._spec, self._held = spec, arms
+        self._load = AppliedLoad("", 0, 0)
         self._unchecked: set[int | None] = set()  # the rows whose sums the log does not determine
         self._users: dict[str, list[float]] = defaultdict(lambda: [0, 0.0])
         self._unchecked_users: set[str | None] = set()
@@ -54,6 +56,13 @@ class PolicyRecount:
     def checks_sums(self) -> bool:
         return self._sums is not None
 
+    def start_from(self, load: AppliedLoad, sums: Arrays) -> None:
+        """Begin with a loaded model's sums, which hold nothing of what came before the load."""
+        self._load = load
+        if self._sums:
+            for position in {int(path.partition(".")[0]) for path in sums}:
+                self._sums.start_from(position, sums)
+
     def count(self, entry: JoinedDecision) -> None:
         """Add a settled round. A list's round earns its best reward."""
         decision, best = entry.decision, max(entry.rewards)
@@ -67,10 +76,13 @@ class PolicyRecount:
         for arm, row, reward in zip(decision.arms, rows, entry.rewards, strict=True):
             if row is not None:
                 _add(self._arms[arm], reward)
-        self._learn(decision.features, rows, self._picked_rows(decision) or rows, entry.rewards)
+        if decision.offset >= self._load.contexts:
+            self._learn(decision.features, rows, self._picked_rows(decision) or rows, entry.rewards)
 
     def learn_logged(self, row: WarmStartRow) -> None:
         """A warm start's row has no version, so it cannot tell apart two arms of one id."""
+        if row.offset < self._load.rewards:
+            return
         arms = [str(arm) for arm in row.logged.arms]
         self.leave_unchecked(arm for arm in arms if not self._held.is_only_one(arm))
         rows = list(map(self._held.row_of, arms))
@@ -158,6 +170,10 @@ class _ArmMeansRecount:
         self._paths = declared.plays, declared.rewards
         self._tallies: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0, 0.0])
 
+    def start_from(self, position: int, loaded: Arrays) -> None:
+        by_arm = np.column_stack([loaded[f"{position}.{path}"] for path in self._paths])
+        self._tallies.update(((position, arm), tally) for arm, tally in enumerate(by_arm.tolist()))
+
     def add(self, position: int, arm: int, features: Mapping[str, Any], reward: float) -> None:
         _add(self._tallies[position, arm], reward)
 
@@ -185,6 +201,15 @@ class _RidgeRecount:
         self._sums: dict[tuple[int, int], Floats] = {}
         self._waiting: dict[tuple[int, int], list[tuple[bytes, float]]] = defaultdict(list)
         self._added = 0
+
+    def start_from(self, position: int, loaded: Arrays) -> None:
+        grams, moments = (loaded[f"{position}.{path}"] for path in self._declared[:2])
+        grams, moments = grams[:, : self._width, : self._width], moments[:, : self._width]
+        for arm, (gram, moment) in enumerate(zip(grams, moments, strict=True)):
+            sums = self._sums[position, arm] = np.zeros((self._width + 1, self._width + 1))
+            sums[: len(gram), : len(gram)], sums[-1, : len(gram)] = gram, moment
+            # Σr² is not stored, but is at least (Σrx)²/Σx².
+            sums[-1, -1] = np.max(moment**2 / np.maximum(gram.diagonal(), _ROUNDING), initial=0)
 
     def add(self, position: int, arm: int, features: Mapping[str, Any], reward: float) -> None:
         self._waiting[position, arm].append((self._encode(features), reward))

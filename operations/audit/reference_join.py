@@ -68,6 +68,7 @@ class WarmStartRow(NamedTuple):
     time: int
     logged: Logged
     rewards: Rewards
+    offset: int
 
 
 class ForwardingTracker:
@@ -186,7 +187,7 @@ class ReferenceJoin:
             elif feedback.logged is None or feedback.type != "logged":
                 self._signals[user, feedback.id].append(_Signal(time, record.offset, feedback))
             elif is_home:
-                self._on_warm_start_row(feedback, feedback.logged, time, record.offset in rejected)
+                self._on_warm_start_row(feedback, feedback.logged, time, record.offset, rejected)
 
     def entries(self, records: Iterable[Record]) -> Iterator[JoinedDecision]:
         """Yield the effective decisions that the progress covers, from the decisions topic."""
@@ -270,13 +271,13 @@ class ReferenceJoin:
         return None if earned is None else (event, earned if arm is None else {arm: earned})
 
     def _on_warm_start_row(
-        self, feedback: Feedback, logged: Logged, time: int, is_rejected: bool
+        self, feedback: Feedback, logged: Logged, time: int, offset: int, rejected: Container[int]
     ) -> None:
         arms, config = [str(arm) for arm in logged.arms], self._config.join_configs[-1][1]
         earnings = _Earnings(arms, config, *self._config.reward_range)
         earnings.add("", (feedback.rewards or {}) if feedback.reward is None else feedback.reward)
-        row = WarmStartRow(feedback.user, time, logged, earnings.rewards)
-        if row.rewards and is_rejected:
+        row = WarmStartRow(feedback.user, time, logged, earnings.rewards, offset)
+        if row.rewards and offset in rejected:
             self.rejected_rows.append(row)
         elif row.rewards and logged.row > self._last_rows.get(log := logged.log[:64], -1):
             self._last_rows[log] = logged.row

@@ -53,11 +53,14 @@ class ShowRecount:
         if decision.time > self._forgotten_later.get(user, -1):
             yield from self._judge(entry, user)
 
-    def differences(self, stored: StoredState, labels: Iterable[str]) -> Iterator[str]:
+    def differences(
+        self, stored: StoredState, labels: Iterable[str], loaded: Counter[tuple[str | None, int]]
+    ) -> Iterator[str]:
+        """A model that was loaded may have raised a count, by as much as `loaded` says."""
         logged, held, ids = self._in_snapshot, stored.shows(labels), self._arms.ids
         for pair in {**logged, **held}:
             user, row = pair
-            if logged[pair] != held[pair] and user not in self._uncounted:
+            if not 0 <= held[pair] - logged[pair] <= loaded[pair] and user not in self._uncounted:
                 arm = ids[row] if 0 <= row < len(ids) else None
                 counts = f"{logged[pair]:,} times in the log, and {held[pair]:,} in the state"
                 yield f"{user!r} was shown {arm or f'#{row}'!r} {counts}"

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient
@@ -53,6 +53,11 @@ class Topics(NamedTuple):
     def of(cls, name: str) -> "Topics":
         return cls(*(f"{name}.{kind}" for kind in cls._fields))
 
+    @property
+    def models(self) -> str:
+        """The first `model load` creates this one. No role depends on it."""
+        return f"{self.state.removesuffix('.state')}.models"
+
 
 def group_of(name: str, role: str) -> str:
     """Return the consumer group of a name's "worker" or "oracle"."""
@@ -96,6 +101,20 @@ def ensure_topics(settings: Settings, create: bool = True) -> int:
         _check_counts(topics, counts, settings)
         _check_configs(admin, topics)
     return counts[topics.contexts]
+
+
+def ensure_models_topic(settings: Settings, partitions: int) -> None:
+    topic = Topics.of(settings.name).models
+    with admin_client(settings) as admin:
+        with suppress(TopicAlreadyExistsError):
+            admin.create_topics({topic: {"num_partitions": partitions, "configs": _EVENTS}})
+        deadline = time.monotonic() + _CREATION_SECONDS
+        while not (count := len(admin.describe_topics([topic])[0]["partitions"])):
+            if time.monotonic() > deadline:
+                raise Failure(f"{topic} was created, but did not appear")
+            time.sleep(0.1)
+    if count != partitions:
+        raise StateMismatch(f"{topic} has {count} partitions, not {partitions}; delete that topic")
 
 
 def wait_for_topics(settings: Settings, tick: Callable[[], None] = lambda: None) -> int:

@@ -19,6 +19,14 @@ FORMAT = 2
 Totals = tuple[int, float]  # rounds and reward
 
 
+class AppliedLoad(msgspec.Struct, frozen=True):
+    """A model that was loaded, and the offsets from which it has learned since."""
+
+    id: str
+    contexts: int
+    rewards: int
+
+
 class Progress(msgspec.Struct, kw_only=True):
     """How far a partition has read. Times are milliseconds on the broker's clock."""
 
@@ -30,6 +38,10 @@ class Progress(msgspec.Struct, kw_only=True):
     horizon: int = 0  # every decision with a deadline before then has settled
     catalogue_version: int = 0  # as of which the rows are the arms'
     clock: TrafficClock = msgspec.field(default_factory=TrafficClock)
+    loads: dict[str, AppliedLoad] = {}  # the latest, by policy
+
+    def has_loaded(self, label: str, id: str) -> bool:
+        return label in self.loads and self.loads[label].id == id
 
 
 class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):

@@ -20,8 +20,9 @@ from evenhand.streams.state.high_water_marks import HighWaterMarks
 from evenhand.streams.state.manifest import Manifest, damaged, decode_manifest, encode_manifest
 
 SUMMARY, SUMS, MARKS, PRIVATE = "summary", "sums", "marks", "private"
-CATALOGUE, NAMED = "catalogue", "named"  # a snapshot may lack these two
+CATALOGUE, NAMED, FORGOTTEN = "catalogue", "named", "forgotten"  # a snapshot may lack these
 SHARED = (SUMMARY, SUMS, MARKS, CATALOGUE, NAMED)  # the streams that are copied to `.shares`
+OWNERS = (PRIVATE, FORGOTTEN)  # the streams that only the partition's owner needs
 CLAIM = "claim"
 _MANIFEST = "manifest"
 
@@ -77,7 +78,7 @@ class SnapshotPlanner:
         obsolete, self._obsolete = self._obsolete, []
         for stream, segment in segments.items():
             held = self._chunks.get(stream, range(0))
-            pieces = list(_split(segment.data))
+            pieces = list(split_chunks(segment.data))
             chunks += [(_key(self._epoch, stream, n), p) for n, p in enumerate(pieces, held.stop)]
             size = len(segment.data)
             if segment.is_base:
@@ -96,17 +97,29 @@ class SnapshotPlanner:
         return SnapshotPlan(chunks, (key, encode_manifest(manifest)), obsolete)
 
 
-def _split(data: bytes) -> Iterator[bytes]:
+def split_chunks(data: bytes) -> Iterator[bytes]:
     packed = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data)
     for start in range(0, len(packed), _CHUNK_BYTES):
         end = start + _CHUNK_BYTES
         yield (_MORE if end < len(packed) else _LAST) + packed[start:end]
 
 
+def is_last_chunk(chunk: bytes) -> bool:
+    return chunk[:1] == _LAST
+
+
+def join_chunks(chunks: Iterable[bytes]) -> bytes:
+    """Undo `split_chunks`, or raise ValueError."""
+    try:
+        return zstandard.decompress(b"".join(chunk[1:] for chunk in chunks))
+    except zstandard.ZstdError as error:
+        raise ValueError(error) from None
+
+
 class SnapshotReader:
     """Follows one partition of `.state` or `.shares`, and holds its latest snapshot."""
 
-    def __init__(self, streams: Iterable[str] = (*SHARED, PRIVATE)) -> None:
+    def __init__(self, streams: Iterable[str] = (*SHARED, *OWNERS)) -> None:
         self.manifest: Manifest | None = None
         self.epoch = -1  # the latest seen
         self.records: dict[bytes, bytes] = {}  # every live key; empty, unless in `streams`
@@ -140,6 +153,10 @@ class SnapshotReader:
             return HighWaterMarks()
         return self.manifest.inline_marks or next(self.segments(MARKS, HighWaterMarks))
 
+    def forgotten(self) -> dict[bytes, int]:
+        """Return when each user was last forgotten, by a hash of their id."""
+        return next(self.segments(FORGOTTEN, dict[bytes, int]), {}) if self.manifest else {}
+
     def segments(self, stream: str, kind: Any, start: int = 0) -> Iterator[Any]:
         """Decode a stream's base and deltas as `kind`, leaving out the chunks before `start`."""
         assert self.manifest is not None
@@ -148,10 +165,9 @@ class SnapshotReader:
         for number in range(max(first, start), stop):
             key = _key(self.manifest.epoch, stream, number)
             try:
-                chunk = self.records[key]
-                pieces.append(chunk[1:])
-                if chunk[:1] == _LAST:
-                    packed, pieces = b"".join(pieces), []
-                    yield msgspec.msgpack.decode(zstandard.decompress(packed), type=kind)
-            except (KeyError, zstandard.ZstdError, msgspec.DecodeError):
+                pieces.append(self.records[key])
+                if is_last_chunk(pieces[-1]):
+                    whole, pieces = pieces, []
+                    yield msgspec.msgpack.decode(join_chunks(whole), type=kind)
+            except (KeyError, ValueError):
                 raise damaged(f"chunk {key.decode()} is missing or unreadable") from None

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
 
 from evenhand.agents.worker.processing.decision_records import decision_record
@@ -24,7 +25,7 @@ from evenhand.agents.worker.processing.input_router import BatchFull, InputRoute
 from evenhand.agents.worker.processing.side_outputs import SideOutputs
 from evenhand.agents.worker.processing.traffic_split import pick_policy
 from evenhand.bandits.catalogue.candidates import pack_rows
-from evenhand.bandits.catalogue.change import CatalogueChange
+from evenhand.bandits.catalogue.change import CatalogueChange, ModelLoad
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.inputs.ids import as_id
 from evenhand.bandits.inputs.rewards import scale_reward
@@ -34,6 +35,7 @@ from evenhand.bandits.join.reward_join import FeedbackSignal
 from evenhand.bandits.state.model_registry import CatalogueChangeNeeded
 from evenhand.bandits.state.partition import Partition
 from evenhand.bandits.state.policy_partition import Propensities
+from evenhand.bandits.state.transfer.partitions import put_model
 from evenhand.streams.arm_events import change_of
 from evenhand.streams.events import (
     Context,
@@ -50,7 +52,8 @@ from evenhand.streams.kafka.batch_io import AppendedBatch, Message
 from evenhand.streams.state.catalogue_records import encode_change
 from evenhand.streams.state.context_rules import rules_for
 from evenhand.streams.state.high_water_marks import LAST_ROW, HighWaterMarks
-from evenhand.streams.state.manifest import Manifest
+from evenhand.streams.state.manifest import AppliedLoad, Manifest
+from evenhand.streams.state.model_records import ModelPart
 
 _digest = xxhash.xxh3_128_digest
 _LONGEST_KEPT_EVENT = 2048
@@ -102,7 +105,8 @@ class PartitionProcessor:
         self.logged = deque(logged)
         self.outputs = outputs
         self.period = 0  # of the recent measures; the worker moves it on
-        self.has_forgotten = False  # since the last snapshot
+        self.forgotten: dict[bytes, int] = {}  # for good, so that no model brings a user back
+        self.has_forgotten = self.has_loaded = False  # since the last snapshot
         self.has_zero_rewards = manifest.stats.zero_rewards
         self._join, self._registry = partition.join, partition.registry
         self._reader = InputRouter(partition, marks, outputs)
@@ -155,6 +159,20 @@ class PartitionProcessor:
         settled, self._settled = self._settled + self._join.expire(horizon), []
         self.partition.learn(settled, self.period)
         self._rewards_learned = self.progress.rewards
+
+    def load_model(self, load: ModelLoad, part: ModelPart) -> None:
+        """Replace a policy's model, less the users who were forgotten after it was saved."""
+        model, progress = part.model, self.progress
+        if self.forgotten:
+            is_kept = [
+                self.forgotten.get(round_key(user, ""), -1) <= part.forgotten.get(user, -1)
+                for user in model.users
+            ]
+            model = model.with_users(np.array(is_kept, np.bool_))
+        put_model(self.partition, load.policy, model, part.catalogue_version)
+        applied = AppliedLoad(load.id, progress.contexts, progress.rewards)
+        progress.loads = progress.loads | {load.policy: applied}  # a snapshot may share the old one
+        self.has_loaded = True
 
     def take_metrics(self) -> ProcessorMetrics:
         metrics, self._metrics = self._metrics, ProcessorMetrics()
@@ -318,9 +336,10 @@ class PartitionProcessor:
         raise CatalogueChangeNeeded(change)
 
     def _forget(self, user: str, time: int) -> None:
-        digest = round_key(user, "").hex()
+        digest = (key := round_key(user, "")).hex()
         self.marks.forgotten[digest] = time = max(time, self.marks.forgotten.get(digest, time))
         self._to_forget[user] = time
+        self.forgotten[key] = max(time, self.forgotten.get(key, time))
 
     def _forget_users(self) -> None:
         """Erase a batch's users together, since that takes a pass over all that is open."""
