@@ -223,7 +223,9 @@ class PolicyPartition:
         self.bound_slots()  # which follows the catalogue
         return self.changed
 
-    def dump(self, kind: ArrayKind, everything: bool, sparse: bool) -> dict[str, StoredArray]:
+    def dump(
+        self, kind: ArrayKind, everything: bool, sparse: bool = False
+    ) -> dict[str, StoredArray]:
         """Copy the stored arrays of one kind: all of them, or what changed since `mark_saved`.
 
         If `sparse`, a large catalogue's rows of zeros are left out.
