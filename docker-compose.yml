@@ -26,6 +26,7 @@ x-replayed: &replayed
   EVENHAND_NAME: ${DATASET_NAME:-${DATASET:-control-truncated}}${THRESHOLD:+-above${THRESHOLD}}${SLOTS:+-top${SLOTS}}
   EVENHAND_POLICY: ${POLICIES:-linucb sw-linucb personal}
   EVENHAND_SEGMENTS: ${SEGMENTS:-}
+  EVENHAND_MAX_ARMS: 1000000 # a dataset brings all the arms that it needs
 
 x-real: &real
   <<: *network
@@ -102,8 +103,8 @@ services:
     <<: *role
     command: >-
       replay ${DATASET:-control-truncated} ${THRESHOLD:+--threshold=${THRESHOLD}}
-      ${DATASET_FLAGS:-} --endless --rate=${RATE:-1000} --slots=${SLOTS:-1}
-      ${GRAFANA_TOKEN:+--grafana=http://grafana:3000}
+      ${DATASET_FLAGS:-} --endless --rate=${RATE:-1000} ${SLOTS:+--slots=${SLOTS}}
+      ${REPLAY_FLAGS:-} ${GRAFANA_TOKEN:+--grafana=http://grafana:3000}
     environment:
       <<: *replayed
       GRAFANA_TOKEN: ${GRAFANA_TOKEN:-}

@@ -6,6 +6,7 @@ values, and the first counts.
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -40,7 +41,7 @@ class _ReplayedDecision(msgspec.Struct, gc=False):
 
     id: str
     user: str | None
-    arms: Annotated[list[str], msgspec.Meta(min_length=1)]
+    arms: list[str]
     offset: int
     meta: tuple[_Index, _Index]  # the round and the row
 
@@ -133,14 +134,19 @@ class Oracle:
         end = 0
         for question in questions:
             rewards = earned[end : (end := end + len(question.arms))]
-            best = max(rewards)
-            if best > 0 or (best == 0 and not self._clicks_only):
-                feedback = Feedback(question.id, question.user, best)
-                if len(rewards) > 1:
-                    feedback.reward = None
-                    feedback.rewards = dict(zip(question.arms, rewards, strict=True))
+            if feedback := self._feedback(question, rewards):
                 messages.append(((question.user or question.id).encode(), encode(feedback)))
         return messages
+
+    def _feedback(self, question: _ReplayedDecision, rewards: list[float]) -> Feedback | None:
+        id, user = question.id, question.user
+        if not rewards:  # an empty row takes no reward, but the replay is waiting for an answer
+            return Feedback(id, user, type="cancel")
+        if math.isnan(best := max(rewards)) or (best == 0 and self._clicks_only):
+            return None
+        if len(rewards) == 1:
+            return Feedback(id, user, best)
+        return Feedback(id, user, rewards=dict(zip(question.arms, rewards, strict=True)))
 
 
 async def run_oracle(

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from itertools import count, islice
 from typing import Any, NamedTuple
 
@@ -17,12 +18,15 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from benchmarks.forwarders import READY, SESSION_SECONDS
 from benchmarks.system import System, cpu_seconds, eventually
+from evenhand.replay.contexts import ContextEncoder
 from evenhand.replay.datasets import Dataset
 from evenhand.replay.experiment import Experiment
 from evenhand.replay.producer import ReplayProducer, TrafficConfig
+from evenhand.replay.traffic import Traffic
 from evenhand.streams.events import encode, partition_of
 from evenhand.streams.kafka import batch_io, connections
 from evenhand.streams.kafka.topics import ensure_topics
+from evenhand.streams.state.catalogue_writer import publish_change
 
 Event = dict[str, Any]
 _IDS = count()
@@ -142,11 +146,13 @@ def forwarding_loop(system: System, dataset: Dataset) -> Iterator[Callable[[int]
         stack.enter_context(forwarder(system, "batched", "contexts", "decisions"))
         stack.enter_context(forwarder(system, "batched", "decisions", "rewards"))
         share_reader = stack.enter_context(system.share_reader())
+        partitions = len(share_reader.shares)
 
         def run(rounds: int) -> float:
-            replay = _BareReplay(
-                system.settings, share_reader, dataset, TrafficConfig(["-"], Experiment(rounds))
-            )
+            config = TrafficConfig(["-"], Experiment(rounds))
+            encoder = ContextEncoder(Traffic(dataset, config.experiment), ["-"], partitions)
+            contexts = encoder.records(0, partial(publish_change, system.settings, share_reader))
+            replay = _BareReplay(system.settings, share_reader, contexts, config)
             replay.run(lambda: None)
             return replay.rate()
 

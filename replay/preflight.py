@@ -3,10 +3,12 @@
 import time
 from collections.abc import Callable, Sequence
 
+from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import offering
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.inputs.rules import MAX_SLOTS
 from evenhand.replay.datasets.dataset import Dataset
+from evenhand.replay.traffic import Traffic
 from evenhand.streams.kafka import connections
 from evenhand.streams.kafka.topics import members_of
 from evenhand.streams.settings import Settings
@@ -25,23 +27,34 @@ def check_slots(dataset: Dataset, slots: int) -> None:
 def prepare(
     settings: Settings,
     share_reader: ShareReader,
-    dataset: Dataset,
+    traffic: Traffic,
     policies: Sequence[str],
     tick: Callable[[], None],
-) -> list[str]:
-    """Publish the dataset, and return the labels to send to: by default, all that are served."""
+) -> tuple[list[str], int]:
+    """Publish the dataset. Return the labels to send to, by default all, and the first round."""
+    dataset = traffic.dataset
     if share_reader.catalogue.dataset:
         claim_dataset(settings, share_reader, dataset.name, dataset.fingerprint)
     labels = wait_for_roles(settings, share_reader, policies, tick)
     claim_dataset(settings, share_reader, dataset.name, dataset.fingerprint)
-    change = offering({arm: dataset.arm_features.get(arm, {}) for arm in dataset.arms})
-    # As `arms`, so that one which was retired stays so.
-    change.arms, change.offer, change.columns = change.offer, [], list(dataset.columns)
+    first_round = _first_round(dataset, share_reader.catalogue)
+    change = offering([] if first_round else traffic.arms())
+    change.columns = list(dataset.columns)
+    if not dataset.schedule:  # as `arms`, so that one which was retired stays so
+        change.arms, change.offer = change.offer, []
     end = publish_change(settings, share_reader, change)
     while any(progress.catalogue < end for progress in share_reader.progress()):
         share_reader.update(0.1)
         tick()
-    return labels
+    return labels, first_round
+
+
+def _first_round(dataset: Dataset, catalogue: Catalogue) -> int:
+    """Where arms expire, time cannot go back. So go on from the last arm of any earlier replay."""
+    newest = max(map(dataset.arm_number, catalogue.arms.row_of), default=0)
+    if dataset.schedule is None or newest < len(dataset.arms):
+        return 0
+    return dataset.schedule.round_at(dataset.schedule.time_of_arrival(newest))
 
 
 def wait_for_roles(

@@ -1,21 +1,18 @@
 """The replay producer: a dataset as live traffic, with a bound on what is in flight."""
 
-import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import chain, islice
+from itertools import islice
 
 import msgspec
 from kafka import KafkaConsumer
 
 from evenhand.bandits.errors import Failure, InvalidInput
-from evenhand.replay.datasets.dataset import Dataset
+from evenhand.replay.contexts import ContextRecord
 from evenhand.replay.experiment import Experiment
-from evenhand.replay.traffic import draw_rows
-from evenhand.streams.events import Rejection, encode, partition_of
+from evenhand.streams.events import Rejection
 from evenhand.streams.kafka import connections
 from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
@@ -45,20 +42,20 @@ _decode_id = msgspec.json.Decoder(_EventId).decode
 
 
 class ReplayProducer:
-    """In flight is what was sent and not yet rewarded, rejected or past the workers' wait."""
+    """In flight is what was sent and not yet answered, rejected or past the workers' wait."""
 
     def __init__(
         self,
         settings: Settings,
         share_reader: ShareReader,
-        dataset: Dataset,
+        contexts: Iterator[ContextRecord],
         traffic: TrafficConfig,
     ):
         self.sent = self.rejected = 0
         self.first_rejection = ""
         self.started = self.last_answer = time.monotonic()
         self._settings, self._share_reader = settings, share_reader
-        self._dataset, self._traffic = dataset, traffic
+        self._contexts, self._traffic = contexts, traffic
         self._topics = Topics.of(settings.name)
         self._in_flight: dict[str, float] = {}  # when each id was sent, oldest first
         self._ticked_at = 0.0
@@ -70,7 +67,7 @@ class ReplayProducer:
     def run(self, tick: Callable[[], None]) -> None:
         """Send every round, and return once the shares count them all. `tick` is called often."""
         settings, traffic = self._settings, self._traffic
-        total, contexts = traffic.experiment.rounds * len(traffic.labels), self._contexts()
+        total, topic = traffic.experiment.rounds * len(traffic.labels), self._topics.contexts
         with (
             connections.plain_errors(settings),
             closing(connections.consumer(settings, fetch_max_wait_ms=20)) as consumer,
@@ -83,8 +80,8 @@ class ReplayProducer:
                 room = min(total - self.sent, traffic.in_flight - len(self._in_flight), _BURST)
                 if traffic.rate:
                     room = min(room, int((now - self.started) * traffic.rate) + 1 - self.sent)
-                for id, key, partition, value in islice(contexts, max(0, room)):
-                    last = producer.send(self._topics.contexts, value, key, partition=partition)
+                for id, key, partition, value, headers in islice(self._contexts, max(0, room)):
+                    last = producer.send(topic, value, key, headers, partition)
                     self._in_flight[id] = now
                     self.sent += 1
                 if last.failed():
@@ -93,34 +90,6 @@ class ReplayProducer:
                 self._tick(tick)
             producer.flush()
             self._wait_for_shares(consumer, tick)
-
-    def _contexts(self) -> Iterator[tuple[str, bytes, int, bytes]]:
-        """Yield each drawn user once for each policy, so that all meet the same traffic."""
-        dataset, traffic, run = self._dataset, self._traffic, secrets.token_urlsafe(6)
-        slots = b',"slots":%d' % traffic.experiment.slots if traffic.experiment.slots > 1 else b""
-        policies = [encode(label) for label in traffic.labels]
-
-        @lru_cache(maxsize=1 << 16)
-        def context_fields(row: int) -> tuple[bytes, int, bytes]:
-            user = dataset.users[dataset.row_users[row]]
-            fields = b'"user":%b,"features":%b%b' % (
-                encode(user),
-                encode(dataset.context(row)),
-                slots,
-            )
-            return (
-                user.encode(),
-                partition_of(user.encode(), len(self._share_reader.shares)),
-                fields,
-            )
-
-        blocks = draw_rows(dataset, traffic.seed, traffic.experiment.in_order)
-        for round_, row in enumerate(chain.from_iterable(block.tolist() for block in blocks)):
-            key, partition, fields = context_fields(row)
-            for number, policy in enumerate(policies):
-                id = f"{run}-{round_}-{number}"
-                event = b'{"id":"%b",%b,"policy":%b,"meta":[%d,%d]}'
-                yield id, key, partition, event % (id.encode(), fields, policy, round_, row)
 
     def _listen_from_now(self, consumer: KafkaConsumer) -> None:
         spans = connections.bounds(consumer, self._topics.rewards)

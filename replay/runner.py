@@ -5,17 +5,21 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from evenhand.bandits.metrics.measures import Measures
+from evenhand.replay.contexts import ContextEncoder
 from evenhand.replay.datasets.dataset import Dataset
 from evenhand.replay.experiment import RunResult
 from evenhand.replay.preflight import prepare
 from evenhand.replay.producer import ReplayProducer, TrafficConfig
+from evenhand.replay.traffic import Traffic
 from evenhand.streams.kafka.connections import plain_errors
 from evenhand.streams.kafka.topics import wait_for_topics
 from evenhand.streams.settings import Settings
+from evenhand.streams.state.catalogue_writer import publish_change
 from evenhand.streams.state.share_reader import ShareReader
 
 _LOOK_SECONDS = 0.5
@@ -63,12 +67,13 @@ def run_replay(
     check: Callable[[], None] = lambda: None,
 ) -> None:
     """Keep `outcome` current, calling `show` as it changes. `check` may raise to stop the wait."""
-    if traffic.experiment.keep_features is not None:
-        dataset = dataset.keep_features(traffic.experiment.keep_features, traffic.seed)
+    source = Traffic(dataset, traffic.experiment, traffic.seed)
     partitions = wait_for_topics(settings, check)
     with plain_errors(settings), ShareReader(settings, partitions) as share_reader:
-        labels = prepare(settings, share_reader, dataset, traffic.labels, check)
-        replay = ReplayProducer(settings, share_reader, dataset, replace(traffic, labels=labels))
+        labels, first_round = prepare(settings, share_reader, source, traffic.labels, check)
+        publish = partial(publish_change, settings, share_reader)
+        contexts = ContextEncoder(source, labels, partitions).records(first_round, publish)
+        replay = ReplayProducer(settings, share_reader, contexts, replace(traffic, labels=labels))
         looked_at = 0.0
 
         def tick() -> None:

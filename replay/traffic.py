@@ -64,10 +64,12 @@ class Traffic:
             return repeat(_draw_visits(self.dataset, experiment, self.seed))
         return draw_rows(self.dataset, self.seed, experiment.in_order)
 
-    def requests(self) -> Iterator[ReplayedRequest]:
+    def requests(self, first_round: int = 0) -> Iterator[ReplayedRequest]:
+        """A later `first_round` brings, as its new arms, all that are live by then."""
         dataset, schedule, count = self.dataset, self.dataset.schedule, self.experiment.candidates
         generator = np.random.default_rng([self.seed, _CANDIDATES])
-        live = added = len(dataset.arms)
+        live = len(dataset.arms)
+        added = 0 if first_round else live
         time, oldest, eligible = None, 0, None
 
         @lru_cache(maxsize=1 << 16)
@@ -75,13 +77,14 @@ class Traffic:
             return dataset.users[dataset.row_users[row]], dataset.context(row)
 
         rows = chain.from_iterable(block.tolist() for block in self.rows())
-        for round_, row in zip(range(self.experiment.rounds), rows, strict=False):
+        rounds = range(first_round, first_round + self.experiment.rounds)
+        for round_, row in zip(rounds, rows, strict=False):
             new_arms = []
             if schedule:
                 time = schedule.time_of_round(round_)
                 oldest = schedule.oldest_live(time)
                 if added < oldest + live:
-                    numbers = range(added, added := oldest + live + _ARMS_AT_ONCE - 1)
+                    numbers = range(max(added, oldest), added := oldest + live + _ARMS_AT_ONCE - 1)
                     new_arms = [*map(dataset.describe_arm, numbers)]
             if count:
                 drawn = oldest + generator.choice(live, count, replace=False)

@@ -2,9 +2,10 @@
 
 import sys
 import time
+from dataclasses import replace
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from evenhand.cli.options.common import (
     COMPARED,
@@ -25,6 +26,7 @@ from evenhand.cli.options.common import (
     switch,
 )
 from evenhand.cli.options.datasets import DatasetOptions, open_dataset, with_dataset_options
+from evenhand.cli.options.experiment import Candidates, MaxShows, Visits, experiment_from_flags
 
 _START_SECONDS = 900  # the first start fetches Kafka and compiles the policies
 _MISSING_REWARD_SECONDS = 3
@@ -32,6 +34,7 @@ _MISSING_REWARD_SECONDS = 3
 
 @with_dataset_options
 def demo(
+    context: Context,
     source: Annotated[
         str | None,
         Option(
@@ -58,6 +61,9 @@ def demo(
     drop: Drop = 0.0,
     delay: RewardDelay = 0.0,
     clicks_only: ClicksOnly = False,
+    max_shows: MaxShows = None,
+    visits: Visits = None,
+    candidates: Candidates = None,
     *,
     options: DatasetOptions,
 ) -> None:
@@ -67,9 +73,9 @@ def demo(
     from evenhand.bandits.state.model import Model
     from evenhand.cli.run.live_view import check_report, interrupt_on_signals, watch_replay
     from evenhand.operations.demo.system import TUNABLE, demo_system
-    from evenhand.replay.experiment import Experiment
     from evenhand.replay.preflight import check_slots
     from evenhand.replay.producer import TrafficConfig
+    from evenhand.replay.traffic import Traffic
     from evenhand.streams.kafka.embedded_broker import free_port, has_jars
     from evenhand.streams.settings import Settings, load_settings
 
@@ -78,8 +84,21 @@ def demo(
         Model(spec, Catalogue(), partitions)  # refuses a policy that cannot be split
     check_report(report)
     source = source or _default_dataset()
-    dataset = open_dataset(source, options)
-    check_slots(dataset, slots)
+    dataset = open_dataset(source, options).for_seed(seed)
+    experiment = experiment_from_flags(
+        context,
+        dataset,
+        rounds=rounds,
+        slots=slots,
+        drift=drift,
+        flip=flip,
+        in_order=in_order,
+        keep_features=options.keep_features,
+        max_shows=max_shows,
+        visits=visits,
+        candidates=candidates,
+    )
+    check_slots(dataset, experiment.slots)
 
     chosen: dict[str, Any] = {name: getattr(given, name) for name in (*TUNABLE, "policy")}
     settings = Settings(
@@ -88,6 +107,7 @@ def demo(
         patience=_START_SECONDS,
         partitions=partitions,
         seed=seed,
+        max_arms=Traffic(dataset, experiment, seed).max_arms,
         wait=delay + (_MISSING_REWARD_SECONDS if drop or clicks_only else 600),
         settle="after-wait" if clicks_only else "on-reward",
         **chosen,
@@ -95,8 +115,7 @@ def demo(
     faults = {"seed": seed, "drift": drift, "flip": flip, "drop": drop, "delay": delay}
     oracle = [*(f"--{name}={value}" for name, value in faults.items()), *options.as_flags()]
     oracle += [*["--clicks-only"] * clicks_only, "--", source]
-    experiment = Experiment(rounds, slots, 0, drift, flip, in_order, options.keep_features)
-    traffic = TrafficConfig(given.policy, experiment, seed, rate, in_flight)
+    traffic = TrafficConfig(given.policy, replace(experiment, delay=0), seed, rate, in_flight)
 
     interrupt_on_signals()
     first_time = "" if has_jars() else " The first start fetches 44 MB, and takes a minute or two."

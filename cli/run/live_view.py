@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 
-from evenhand.dashboards.terminal import measures_table
+from evenhand.dashboards.terminal import measures_table, rewards_table
 from evenhand.replay.datasets import Dataset
 from evenhand.replay.producer import TrafficConfig
 from evenhand.replay.runner import ReplayResult, run_replay
@@ -34,7 +34,11 @@ def watch_replay(
         return {label: measures.summary() for label, measures in outcome.measures.items()}
 
     def table() -> RenderableType:
-        return measures_table(summaries(), f"{dataset.name}, {outcome.rate:,.0f} rounds a second")
+        figures, experiment = summaries(), traffic.experiment
+        main = measures_table(figures, f"{dataset.name}, {outcome.rate:,.0f} rounds a second")
+        if experiment.slots > 1 or experiment.narrows_arms(dataset):
+            return Group(main, "", rewards_table(figures))
+        return main
 
     def show() -> None:
         nonlocal printed_at

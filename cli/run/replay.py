@@ -1,8 +1,9 @@
 """`evenhand replay`: a dataset as live traffic for a running system."""
 
+from dataclasses import replace
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from evenhand.cli.options.common import (
     EmbeddedBroker,
@@ -21,12 +22,14 @@ from evenhand.cli.options.common import (
     switch,
 )
 from evenhand.cli.options.datasets import DatasetOptions, open_dataset, with_dataset_options
+from evenhand.cli.options.experiment import Candidates, MaxShows, Visits, experiment_from_flags
 
 _ALL_SERVED = "*"
 
 
 @with_dataset_options
 def replay(
+    context: Context,
     source: Source,
     broker: EmbeddedBroker = None,
     name: Name = None,
@@ -45,13 +48,15 @@ def replay(
     ] = None,
     as_json: Json = False,
     report: Report = None,
+    max_shows: MaxShows = None,
+    visits: Visits = None,
+    candidates: Candidates = None,
     *,
     options: DatasetOptions,
 ) -> None:
     """Send a dataset's users to running workers: by default, to each policy that they serve."""
     from evenhand.cli.run.live_view import check_report, interrupt_on_signals, watch_replay
     from evenhand.dashboards.grafana.annotations import annotated_run
-    from evenhand.replay.experiment import Experiment
     from evenhand.replay.preflight import check_slots
     from evenhand.replay.producer import ENDLESS, TrafficConfig
     from evenhand.streams.settings import load_settings
@@ -59,14 +64,20 @@ def replay(
     flags = {"broker": broker, "name": name, "policy": policies, "patience": patience}
     settings = load_settings({"policy": _ALL_SERVED}, **flags)
     check_report(report)
-    dataset = open_dataset(source, options)
-    check_slots(dataset, slots)
-    experiment = Experiment(
-        ENDLESS if endless else rounds,
-        slots,
+    dataset = open_dataset(source, options).for_seed(seed)
+    experiment = experiment_from_flags(
+        context,
+        dataset,
+        rounds=rounds,
+        slots=slots,
         in_order=in_order,
         keep_features=options.keep_features,
+        max_shows=max_shows,
+        visits=visits,
+        candidates=candidates,
     )
+    check_slots(dataset, experiment.slots)
+    experiment = replace(experiment, rounds=ENDLESS if endless else experiment.rounds, delay=0)
     labels = [policy for policy in settings.policy if policy != _ALL_SERVED]
     traffic = TrafficConfig(labels, experiment, seed, rate, in_flight)
     interrupt_on_signals()

@@ -30,6 +30,7 @@ _PASSED_ON = (
     "broker",
     "patience",
     "partitions",
+    "max_arms",
     "policy",
     "seed",
     "wait",

@@ -52,6 +52,10 @@ class ArmSchedule(NamedTuple):
     def time_of_round(self, round_: int) -> int:
         return self.start + round_ * DAY // self.rounds_per_day
 
+    def round_at(self, time: int) -> int:
+        """Return the first round at or after this time."""
+        return -((self.start - time) * self.rounds_per_day // DAY)
+
     def time_of_arrival(self, arm: int) -> int:
         return self.start + (arm - self.live + 1) * self.interval
 

@@ -54,7 +54,7 @@ def claim_dataset(
     assert share_reader.catalogue.dataset is not None
     held_name, held_fingerprint = share_reader.catalogue.dataset
     if held_fingerprint != fingerprint:
-        held = f"{name} read with other options" if held_name == name else held_name
+        held = f"{name} with other options or another seed" if held_name == name else held_name
         raise InvalidInput(
             f"the name {settings.name!r} holds the dataset {held}, not this {name}; "
             "use another --name, or run `evenhand reset`"

@@ -144,7 +144,7 @@ def test_rules_and_rewards_reach_the_roles_of_real_traffic_and_no_replay():
     real = services("gateway", **given)
     for role in ("gateway", "gateway-worker", "gateway-monitor"):
         assert given.items() <= real[role]["environment"].items()
-    assert not given.keys() & services(**given)["worker"]["environment"].keys()
+    assert not given.items() & services(**given)["worker"]["environment"].items()
 
 
 def test_a_folder_of_ones_own_is_every_roles_working_folder(tmp_path):
@@ -155,6 +155,12 @@ def test_a_folder_of_ones_own_is_every_roles_working_folder(tmp_path):
         arguments = parsed(own[role])
         assert on_host(own[role], Path(working_folder, arguments["source"])).is_file()
         assert arguments["label"] == "bought"
+
+
+def test_the_replay_takes_flags_of_its_own_and_leaves_a_dataset_its_slots():
+    own = services(DATASET="movielens", DATASET_FLAGS="--items all", REPLAY_FLAGS="--max-shows 1")
+    assert parsed(own["replay"])["max_shows"] == 1 and parsed(own["oracle"])["items"] == "all"
+    assert not any("--slots" in word for word in own["replay"]["command"])
 
 
 def test_the_dockerfile_copies_every_room_and_nothing_that_is_missing_or_ignored():
