@@ -8,7 +8,7 @@ import numpy as np
 from evenhand.bandits.numeric.cells import CELL
 from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.policies.base import Request
-from evenhand.bandits.state.policy_partition import PolicyPartition
+from evenhand.bandits.state.policy_partition import PolicyPartition, or_nan
 
 STRONGEST_FEATURES = 5
 
@@ -59,9 +59,9 @@ def explain(
         return []
     policy_partition.reserve(user + 1)
     memo, selector = policy_partition.blank_memo(), policy_partition.bound_slots()[0].selector
-    indices, chances = policy_partition.consider(x, user, offered, memo)
+    indices, chances = policy_partition.consider(x, user, offered, memo, time)
     cells: Any = [_Cell(*cell) for cell in np.frombuffer(x, CELL).tolist()]
-    request = Request(cells, user, offered, len(unretired), selector.draws, memo)
+    request = Request(cells, user, offered, len(unretired), selector.draws, memo, 0, or_nan(time))
     estimates, records = selector.state.explain(request, indices), selector.state.user_records(user)
 
     explanations = []

@@ -13,6 +13,7 @@ from evenhand.bandits.catalogue.change import DEFAULT_MAX_ARMS, CatalogueChange,
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.ids import as_id, as_ids
+from evenhand.bandits.inputs.interactions import read_interactions
 from evenhand.bandits.inputs.plain import plain
 from evenhand.bandits.inputs.rewards import Aggregate, resolve_reward, scale_reward
 from evenhand.bandits.inputs.rules import Rules, parse_rules
@@ -22,6 +23,7 @@ from evenhand.bandits.join.reward_join import FeedbackSignal, JoinConfig, Reward
 from evenhand.bandits.metrics.measures import Measures, UnservedRule, measure
 from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.policies.spec import parse_spec
+from evenhand.bandits.state.interactions import arms_to_add, learn_interactions
 from evenhand.bandits.state.model_registry import ModelRegistry, SingleProcess
 from evenhand.bandits.state.partition import Partition
 from evenhand.bandits.state.saved import (
@@ -201,6 +203,24 @@ class Recommender:
             self._partition.note_rewards(round_)
             return True
 
+    def observe(self, user: Id, arm: Id) -> bool:
+        """Learn that a user took an arm with no recommendation. False if that is nothing new."""
+        one = read_interactions([(as_id(user, "user"), as_id(arm, "arm"))])
+        with self._lock:
+            if not arms_to_add(self._registry.catalogue, one.arms):
+                self._registry.catalogue.check_known(one.arms)
+            return bool(learn_interactions(self._partition, one))
+
+    def import_interactions(self, interactions: Any) -> int:
+        """Learn a whole history, and return how many of its interactions were new.
+
+        Give (user, arm) pairs, oldest first, or a table with those two columns. If arms were ever
+        added, interactions with other arms are skipped. Otherwise those arms are added.
+        """
+        history = read_interactions(interactions)
+        with self._lock:
+            return learn_interactions(self._partition, history)
+
     def scores(self, user: Id | None = None, features: Features | None = None) -> dict[str, float]:
         """Return each offered arm's index, of which the highest is chosen. Changes nothing."""
         user = None if user is None else as_id(user, "user")
@@ -212,7 +232,7 @@ class Recommender:
             row = NO_USER if user is None else self._partition.users.get(user, NO_USER)
             if not len(offered):
                 return {}
-            indices, _ = self._policy_partition.consider(x, row, offered)
+            indices, _ = self._policy_partition.consider(x, row, offered, time=now)
             return {names[arm]: index for arm, index in zip(offered, indices.tolist(), strict=True)}
 
     def summary(self) -> dict[str, Any]:

@@ -124,7 +124,9 @@ def _run_rounds(
             x = contexts.cells[contexts.starts[row] : contexts.starts[row + 1]]
             picks = ring.picks[now % size]
             for slot in bound_slots:
-                slot.selector.choose(x, contexts.users[row], offered, len(offered), picks, 0)
+                slot.selector.choose(
+                    x, contexts.users[row], offered, len(offered), picks, 0, np.nan
+                )
         due = now - (size - 1)
         if due < 0:
             continue
@@ -139,6 +141,7 @@ def _run_rounds(
             earned[point, 2] += environment.after_flips(chance)
             best = max(best, rewards[position])
         for slot in bound_slots:
+            slot.selector.count_pending(picks, -1.0)
             slot.selector.learn_pick(x, contexts.users[row], picks, rewards)
         tallies.tally(x, contexts.users[row], picks, rewards, 0)
         earned[point, 0] += best

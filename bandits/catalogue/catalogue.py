@@ -18,6 +18,7 @@ from evenhand.bandits.catalogue.arm_table import ArmPlan, ArmTable, ArmTableStat
 from evenhand.bandits.catalogue.attribute_index import AttributeIndex
 from evenhand.bandits.catalogue.change import CatalogueChange, CatalogueSizes, ModelLoad
 from evenhand.bandits.catalogue.columns import ArmFeatureColumns, FeatureColumns
+from evenhand.bandits.catalogue.factors import ArmFactors
 from evenhand.bandits.catalogue.live_rows import LiveRows
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.numeric.layout import Floats, Ints
@@ -43,6 +44,7 @@ class Catalogue:
         self.live_rows = LiveRows(self.arms)
         self.columns = FeatureColumns(max_columns)
         self.arm_columns = ArmFeatureColumns()
+        self.factors = ArmFactors()
         self.hashed_arm_values = 0  # counted each time that an arm is described
         self.listed: list[str] = []
         self.closed = False
@@ -71,6 +73,7 @@ class Catalogue:
             self.columns.limit = change.max_columns
         self.columns.extend(change.columns, change.limited_fields)
         self._apply_to_arms(change, plan)
+        self.factors.apply(change, self.arms.row_of, plan.removed)
         described = [flat for arm, flat in change.arm_features.items() if arm in self.arms.row_of]
         self.arm_columns.extend(chain(change.arm_columns, *described))
         self.hashed_arm_values += sum(map(self.arm_columns.count_hashed, described))
@@ -132,6 +135,8 @@ class Catalogue:
             listed=self.listed,
             closed=self.closed,
             dataset=self.dataset,
+            history=self.factors.history,
+            factors=self.factors.by_arm,
         )
 
     def state(self) -> CatalogueState:
@@ -146,6 +151,7 @@ class Catalogue:
             return
         self.apply(msgspec.structs.replace(base, arms=[], retire=[], listed=None, arm_features={}))
         self.arms.restore(base.arms, base.arm_features, state.arms)
+        self.factors.apply(base, self.arms.row_of, ())
         self.attribute_index.clear()
         self.version, self.listed = state.version, base.listed or []
         self.slots, self.sources, self.is_bounded = state.slots, state.sources, state.is_bounded

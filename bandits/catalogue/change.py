@@ -52,6 +52,13 @@ class ModelLoad(msgspec.Struct, frozen=True):
     offsets: list[int]  # where each partition's part begins, in the topic that carries them
 
 
+class ImportedHistory(msgspec.Struct, frozen=True):
+    """Which history of interactions some factors were fitted on."""
+
+    digest: str
+    interactions: _Count
+
+
 class CatalogueChange(msgspec.Struct, omit_defaults=True):
     """An edit to the catalogue. Arms are removed first, then added, then described."""
 
@@ -78,6 +85,8 @@ class CatalogueChange(msgspec.Struct, omit_defaults=True):
     source: tuple[int, int] | None = None  # the partition and offset of the event that asked
     limited_fields: list[str] = []  # these get no more columns, after those in `columns`
     load: ModelLoad | None = None
+    history: ImportedHistory | None = None
+    factors: dict[str, bytes] = {}  # of that history, by arm; see `factors.py`
 
     def describe(
         self, arm: str, features: Any, rules: FeatureRules, columns: ArmFeatureColumns

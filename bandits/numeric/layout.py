@@ -25,12 +25,13 @@ class Axis(Enum):
     ARMS = auto()
     COLUMNS = auto()  # of the context; column 0 is the intercept
     ARM_COLUMNS = auto()  # the columns of the arms' own features
+    FACTORS = auto()  # of an imported history; see `factors.py`
     USERS = auto()
     PAIRS = auto()  # of a user and an arm that they have tried; see `history.py`
     SHOWS = auto()  # of a user and an arm that they were shown; see `shows.py`
 
 
-ARMS, COLUMNS, ARM_COLUMNS, USERS, PAIRS, SHOWS = Axis
+ARMS, COLUMNS, ARM_COLUMNS, FACTORS, USERS, PAIRS, SHOWS = Axis
 
 
 class ArrayKind(Enum):
@@ -71,9 +72,9 @@ def summed(*axes: Axis | int, whole: bool = False) -> Any:
     return ArraySpec(ArrayKind.SUMMED, axes, np.float64, whole)
 
 
-def derived(*axes: Axis | int) -> Any:
+def derived(*axes: Axis | int, dtype: DTypeLike = np.float64) -> Any:
     """The live model of a process: kept current by `learn`, and set from the sums by `rebuild`."""
-    return ArraySpec(ArrayKind.DERIVED, axes, np.float64)
+    return ArraySpec(ArrayKind.DERIVED, axes, dtype)
 
 
 def local(*axes: Axis | int, dtype: DTypeLike = np.float64, whole: bool = False) -> Any:

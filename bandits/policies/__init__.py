@@ -1,6 +1,7 @@
 """Every policy, by name. A new one is a file in this folder and a line in `POLICIES`."""
 
 from evenhand.bandits.policies.base import Policy
+from evenhand.bandits.policies.click_rate import ClickRate
 from evenhand.bandits.policies.epsilon_greedy import EpsilonGreedy
 from evenhand.bandits.policies.exp3 import Exp3
 from evenhand.bandits.policies.hybrid_linucb import HybridLinUCB
@@ -8,7 +9,9 @@ from evenhand.bandits.policies.kl_ucb import KLUCB
 from evenhand.bandits.policies.lin_thompson import LinThompson
 from evenhand.bandits.policies.linucb import LinUCB
 from evenhand.bandits.policies.neural import Neural
+from evenhand.bandits.policies.newest import Newest
 from evenhand.bandits.policies.personal import Personal
+from evenhand.bandits.policies.popular import Popular
 from evenhand.bandits.policies.portfolio import Portfolio
 from evenhand.bandits.policies.sw_linucb import SlidingWindowLinUCB
 from evenhand.bandits.policies.sw_ucb import SlidingWindowUCB
@@ -19,6 +22,9 @@ from evenhand.bandits.policies.uniform import Uniform
 
 POLICIES: dict[str, type[Policy]] = {
     "random": Uniform,
+    "popular": Popular,
+    "click-rate": ClickRate,
+    "newest": Newest,
     "epsilon-greedy": EpsilonGreedy,
     "ucb": UCB,
     "kl-ucb": KLUCB,

@@ -9,10 +9,16 @@ weigh(request, index, chances)
     Turn indices into probabilities. By default the best arms share them equally.
 chosen(request, arm)
     Note a choice as it is made. By default, nothing.
+add_pending(arm, amount)
+    Count a play whose reward is awaited, or with -1 one that has settled or was cancelled. It may
+    change only that arm's row. By default, nothing.
 learn(observation)
     Update the summed, derived and local arrays from one settled choice.
+interact(user, arm, draws)
+    Learn that a user took an arm unprompted, once for each pair. Return another arm whose row
+    this changed, or NO_ARM. By default, nothing.
 
-Those are compiled (see `kernels.py`). Any node of the tree that holds derived arrays also has
+Those are compiled (see `kernels/`). Any node of the tree that holds derived arrays also has
 `rebuild(totals, arms, catalogue)`, in plain numpy, which sets them for `arms`. `totals` is the
 same node with its summed arrays added over all partitions, and cut down to the rows of `arms`.
 
@@ -34,7 +40,15 @@ from msgspec import Meta
 
 from evenhand.bandits.numeric.draws import RandomDraws
 from evenhand.bandits.numeric.jit import compiled, helper
-from evenhand.bandits.numeric.layout import COLUMNS, USERS, Floats, Ints, Records, described
+from evenhand.bandits.numeric.layout import (
+    ARM_COLUMNS,
+    COLUMNS,
+    USERS,
+    Floats,
+    Ints,
+    Records,
+    described,
+)
 
 Probability = Annotated[float, Meta(ge=0, le=1)]
 Positive = Annotated[float, Meta(ge=1e-6, le=1e9)]
@@ -84,12 +98,17 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         How the positions of a list choose and learn.
     weight
         Its share of the users in an A/B split.
+    shadow
+        Serve no one, and learn from the other policies' rounds.
     """
 
     explore: Probability = 0.0
     list: Literal["ranked", "independent"] = "ranked"
     weight: NonNegative = 1.0
+    shadow: bool = False
 
+    # Whether one state fills a whole list, from one call of `score`. `list` then has no effect.
+    fills_list: ClassVar[bool] = False
     splits: ClassVar[bool] = True  # whether its statistics add up across partitions
     off_policy: ClassVar[bool] = True  # whether it can learn from other members of a portfolio
 
@@ -113,6 +132,9 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         axes = {axis for array in described(self.state_layout(1)).values() for axis in array.axes}
         return ON_USER if USERS in axes else ON_CONTEXT if COLUMNS in axes else ON_ARMS
 
+    def reads_arm_features(self) -> bool:
+        return any(ARM_COLUMNS in array.axes for array in described(self.state_layout(1)).values())
+
     def audited_sums(self) -> MeanSumPaths | RegressionSumPaths | None:
         """Name the sums that count every round once and whole, for the audit to add up again."""
         return None
@@ -131,6 +153,8 @@ class Request(NamedTuple):
     offered: int  # the number of arms in the catalogue that are not retired
     draws: RandomDraws
     memo: Ints  # zeros at first
+    position: int  # in the list, from 0
+    time: float  # in Unix seconds; NaN unless arms have lifetimes
 
 
 class Observation(NamedTuple):
@@ -143,6 +167,7 @@ class Observation(NamedTuple):
     chance: float  # the probability of this arm when it was chosen; NaN if a log lacks it
     draws: RandomDraws
     memo: Ints  # all zeros for a choice that comes from a log
+    position: int
 
 
 @helper
@@ -160,7 +185,7 @@ def share_among_best(index: Floats, chances: Floats, uniform: float) -> None:
 
 def policy_state(state: _State) -> _State:
     """Compile a policy's state, with the default for each optional method that it lacks."""
-    for default in (weigh, chosen, explain, user_records):
+    for default in (weigh, chosen, add_pending, interact, explain, user_records):
         if not hasattr(state, default.__name__):
             setattr(state, default.__name__, default)
     return compiled(state)
@@ -172,6 +197,14 @@ def weigh(self: Any, request: Request, index: Floats, chances: Floats) -> None:
 
 def chosen(self: Any, request: Request, arm: int) -> None:
     pass
+
+
+def add_pending(self: Any, arm: int, amount: float) -> None:
+    pass
+
+
+def interact(self: Any, user: int, arm: int, draws: RandomDraws) -> int:
+    return NO_ARM
 
 
 def explain(self: Any, request: Request, index: Floats) -> list[ArmEstimate]:

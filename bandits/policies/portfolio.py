@@ -96,13 +96,17 @@ class Portfolio(Policy, frozen=True, kw_only=True):
     def memo_words(self) -> int:
         return _OWN + max(1, *(policy.memo_words() for policy in self.policies().values()))
 
+    def reads_arm_features(self) -> bool:
+        return any(policy.reads_arm_features() for policy in self.policies().values())
+
     def member_rounds(self, state: Any) -> dict[str, int]:
         return dict(zip(self.policies(), state.ledger.rounds.tolist(), strict=True))
 
 
 @helper
 def _with_memo(request: Request, memo: Ints) -> Request:
-    return Request(request.x, request.user, request.arms, request.offered, request.draws, memo)
+    x, user, arms, offered, draws, _, position, time = request
+    return Request(x, user, arms, offered, draws, memo, position, time)
 
 
 @policy_state
@@ -141,8 +145,12 @@ class PortfolioState(NamedTuple):
             member.chosen(_with_memo(request, request.memo[_OWN:] if own else self.blank_memo), arm)
             place += 1
 
+    def add_pending(self, arm: int, amount: float) -> None:
+        for member in literal_unroll(self.members):
+            member.add_pending(arm, amount)
+
     def learn(self, observation: Observation) -> None:
-        x, user, arm, reward, chance, draws, memo = observation
+        x, user, arm, reward, chance, draws, memo, position = observation
         played, place = memo[_MEMBER] - 1, 0
         if played >= 0:
             self.ledger.add_merit(played, self.merits.round_merit(user, arm, reward))
@@ -151,7 +159,7 @@ class PortfolioState(NamedTuple):
             can_learn = self.off_policy[place] and self.dependences[place] >= memo[_DEPENDENCE]
             if played < 0 or place == played or can_learn:
                 own_memo = memo[_OWN:] if place == played else self.blank_memo
-                member.learn(Observation(x, user, arm, reward, chance, draws, own_memo))
+                member.learn(Observation(x, user, arm, reward, chance, draws, own_memo, position))
             place += 1
 
     def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:

@@ -96,8 +96,8 @@ class RestrictedThompsonState(NamedTuple):
         self.draw_mask(request.x, request.draws)
         _copy(self.mask, request.memo)
         x = self.cells[: self.mask_cells(request.x)]
-        seen = Request(x, request.user, request.arms, request.offered, request.draws, request.memo)
-        self.linear.score(seen, index)
+        _, user, arms, offered, draws, memo, position, time = request
+        self.linear.score(Request(x, user, arms, offered, draws, memo, position, time), index)
 
     def learn(self, observation: Observation) -> None:
         self.last_column[0] = self.highest_column(observation.x)

@@ -16,6 +16,7 @@ from evenhand.bandits.numeric.layout import (
     ARM_COLUMNS,
     ARMS,
     COLUMNS,
+    FACTORS,
     ArrayKind,
     Arrays,
     ArraySpec,
@@ -53,9 +54,7 @@ class Model:
         self.catalogue = catalogue
         self.partitions = partitions
         self.state_layout = spec.policy.state_layout(partitions)
-        self.reads_arm_features = any(
-            ARM_COLUMNS in a.axes for a in described(self.state_layout).values()
-        )
+        self.reads_arm_features = spec.policy.reads_arm_features()
         self.positions = 0
         self.rows = 0  # the length of the axis ARMS, as looking up an Enum is slow
         self.layout: dict[str, ArraySpec] = {}  # of every position, by a path that starts with it
@@ -72,10 +71,14 @@ class Model:
 
     def nbytes(self, sizes: Mapping[Axis, int], positions: int = 1) -> int:
         """Return the memory that these sizes need, not counting what grows with the users."""
-        return max(positions, self.positions) * sum(
+        return self.instances(max(positions, self.positions)) * sum(
             array.nbytes(sizes) * (1 if array.kind is ArrayKind.DERIVED else self.partitions)
             for array in described(self.state_layout).values()
         )
+
+    def instances(self, positions: int) -> int:
+        """Return how many instances of the policy's state serve a list this long."""
+        return min(1, positions) if self.spec.policy.fills_list else positions
 
     def of_kind(self, *kinds: ArrayKind) -> dict[str, ArraySpec]:
         return {path: array for path, array in self.layout.items() if array.kind in kinds}
@@ -87,10 +90,11 @@ class Model:
         self.sizes = capacities(
             len(catalogue.arms.ids), catalogue.columns.width(), catalogue.arm_columns.width()
         )
+        self.sizes[FACTORS] = catalogue.factors.width()
         same_rows = positions <= self.positions and old | {ARMS: 0} == self.sizes | {ARMS: 0}
         self._stale.update(redescribed, range(self.rows if same_rows else 0, self.sizes[ARMS]))
         self.rows = self.sizes[ARMS]
-        for position in range(self.positions, positions):
+        for position in range(self.instances(self.positions), self.instances(positions)):
             self.layout |= described(self.state_layout, str(position))
         self.positions = max(positions, self.positions)
         allocate(self.derived, self.of_kind(ArrayKind.DERIVED), self.sizes)
@@ -165,10 +169,11 @@ class Model:
 
     def _rebuild_arms(self, arms: Ints) -> None:
         one_arm, no_arm = (self.nbytes(self.sizes | {ARMS: count}) for count in (1, 0))
-        arm_bytes = (one_arm - no_arm) // (self.partitions * self.positions)
+        instances = self.instances(self.positions)
+        arm_bytes = (one_arm - no_arm) // (self.partitions * instances)
         step = max(1, _REBUILD_BYTES // max(1, arm_bytes))
         for start in range(0, len(arms), step):
-            for position in range(self.positions):
+            for position in range(instances):
                 self._rebuild(str(position), arms[start : start + step])
 
     def _rebuild(self, position: str, arms: Ints) -> None:

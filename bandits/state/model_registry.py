@@ -6,6 +6,7 @@ A request is checked whole before anything grows, so one that is refused leaves 
 import logging
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
@@ -125,11 +126,14 @@ class ModelRegistry:
 
     def apply(self, changes: Sequence[CatalogueChange]) -> None:
         """Follow the catalogue's changes. It is too late to refuse one: see `check`."""
+        history = self.catalogue.factors.history
         made = [change for change in changes if self.catalogue.apply(change)]
         for field in dict.fromkeys(field for each in made for field in each.limited_fields):
             log.warning("%r has its share of the feature columns; more values are left out", field)
         row_of = self.catalogue.arms.row_of
-        described = [row_of[arm] for each in made for arm in each.arm_features if arm in row_of]
+        named = (arm for c in made for arm in chain(c.arm_features, c.lifetimes, c.factors))
+        is_replaced = history and history != self.catalogue.factors.history
+        described = [row_of[arm] for arm in (row_of if is_replaced else named) if arm in row_of]
         for label, model in self.models.items():
             model.grow(self.catalogue.slots.get(label, 1), described)
 

@@ -20,7 +20,7 @@ from evenhand.bandits.numeric.layout import ArrayKind, Ints
 from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.state.model_registry import ModelRegistry
-from evenhand.bandits.state.policy_partition import PolicyPartition, Propensities
+from evenhand.bandits.state.policy_partition import PolicyPartition, Propensities, or_nan
 
 Blocks = dict[str, dict[str, StoredArray]]  # by policy label, then by path
 
@@ -92,7 +92,21 @@ class Partition:
         pinned, others, length = select_candidates(catalogue, rows, slots, rules, blocked)
         policy.reserve(len(self._names), 0, length)
         packed = pinned.tobytes() + others.tobytes()
-        return policy.choose_one(round_, length, packed, len(pinned)), blocked
+        return policy.choose_one(round_, length, packed, len(pinned), or_nan(rules.time)), blocked
+
+    def adopt(self, round_: PendingDecision) -> None:
+        """Count a round that a former owner chose as shown, and as awaiting its reward."""
+        self.count_shows(round_, 1)
+        self.policies[round_.policy].add_pending(round_, 1)
+
+    def observe(self, users: Sequence[str], arms: Ints) -> int:
+        """Teach every policy that each user took the arm in that row. Return how many were new."""
+        rows = np.fromiter(map(self.row_of, users), np.int64, len(users))
+        is_new = np.zeros(len(rows), np.bool_)
+        for policy in self.policies.values():
+            policy.reserve(len(self._names), interactions=len(rows))
+            is_new |= policy.observe(rows, arms)
+        return int(np.count_nonzero(is_new))
 
     def count_shows(self, round_: PendingDecision, shows: int) -> None:
         """Count a round that was chosen elsewhere, or with -1 give back one that was not shown."""
@@ -123,6 +137,7 @@ class Partition:
                 by_policy[round_.policy].append(round_)
             else:
                 self.count_shows(round_, -1)
+                self.policies[round_.policy].add_pending(round_, -1)
         for label, batch in by_policy.items():
             policy = self.policies[label]
             policy.reserve(len(self._names), len(batch), len(batch) * policy.model.positions)
@@ -219,9 +234,10 @@ class Partition:
             return NO_ROWS
         limit = float(rules.max_shows or 2**50)
         shows = np.zeros(len(self.registry.catalogue.arms.ids))
+        interacted = np.zeros(len(shows), np.bool_)
         for policy in self.policies.values():
-            policy.read_shows(user, limit * rules.skip_rewarded, shows)
-        return np.flatnonzero(shows >= limit)
+            policy.read_shows(user, limit * rules.skip_rewarded, shows, interacted)
+        return np.flatnonzero(shows + interacted >= limit)
 
 
 def _is_propensity(value: Any) -> bool:

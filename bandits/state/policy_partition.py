@@ -10,12 +10,15 @@ from itertools import chain, repeat
 from struct import Struct
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.kernels.batches import (
     BoundSlot,
+    add_pending,
     choose_batch,
     learn_batch,
+    observe_batch,
     pack_head,
     score_one,
 )
@@ -55,6 +58,10 @@ _COMMON = described(TALLIES, "tallies") | described(SHOW_HISTORY, "shows")
 _COMMON["draws"] = local(1, dtype=np.uint64)
 
 
+def or_nan(time: float | None) -> float:
+    return math.nan if time is None else time
+
+
 class PolicyPartition:
     """Runs the kernels on a model, and holds what only this partition knows of it."""
 
@@ -68,6 +75,7 @@ class PolicyPartition:
         self._user_rows = 0  # a copy of one of those, as looking up an Enum is slow
         self._spare_pairs = self._spare_shows = 0
         self._catalogue_version = model.catalogue.version
+        self._fills_list = model.spec.policy.fills_list
         self._pick = pick_dtype(model.spec.policy.memo_words())
         self._pick_fields = Struct(f"<i4xd{self._pick.itemsize - 16}x")  # arm and propensity
         self._bind()
@@ -86,10 +94,15 @@ class PolicyPartition:
         self.bound_slots()
         return self._tallies
 
-    def reserve(self, users: int, observations: int = 0, shows: int = 0) -> None:
+    def reserve(
+        self, users: int, observations: int = 0, shows: int = 0, interactions: int = 0
+    ) -> None:
         """Make room for this many users in all, and for this many more records of each kind."""
         if users > self._user_rows:
             self._enlarge(USERS, users)
+        if self._fills_list:
+            observations *= self.model.positions
+        observations, shows = observations + interactions, shows + interactions
         if observations > self._spare_pairs:
             self._spare_pairs = self._enlarge_histories(PAIRS, observations)
         if shows > self._spare_shows:
@@ -102,7 +115,8 @@ class PolicyPartition:
     ) -> list[Propensities]:
         """Give each round its arms, and return their propensities."""
         users, xs = [round_.user for round_ in rounds], [round_.x for round_ in rounds]
-        heads = b"".join(map(pack_head, users, slots, map(len, xs), map(len, eligible), repeat(0)))
+        sizes = map(len, xs), map(len, eligible)
+        heads = b"".join(map(pack_head, users, slots, *sizes, repeat(0), repeat(math.nan)))
         size, end = self._pick.itemsize, 0
         out, batch = bytearray(sum(slots) * size), (heads, b"".join(xs), b"".join(eligible))
         for slot in self._slots_for(max(slots)):
@@ -114,10 +128,15 @@ class PolicyPartition:
         ]
 
     def choose_one(
-        self, round_: PendingDecision, slots: int, eligible: bytes, pinned: int = 0
+        self,
+        round_: PendingDecision,
+        slots: int,
+        eligible: bytes,
+        pinned: int = 0,
+        time: float = math.nan,
     ) -> Propensities:
         """As `choose`, for one round. The first `pinned` of the eligible arms lead its list."""
-        head = pack_head(round_.user, slots, len(round_.x), len(eligible), pinned)
+        head = pack_head(round_.user, slots, len(round_.x), len(eligible), pinned, time)
         out = bytearray(slots * self._pick.itemsize)
         for slot in self._slots_for(slots):
             self._choose(slot, head, round_.x, eligible, out)
@@ -130,10 +149,25 @@ class PolicyPartition:
         counts = self._slots_for(1)[0].shows
         self._add_shows(counts, user, array("q", arms).tobytes(), float(shows), is_rewarded)
 
-    def read_shows(self, user: int, rewarded: float, totals: Floats) -> None:
+    def add_pending(self, round_: PendingDecision, amount: int) -> None:
+        """Count the plays of a round that was chosen elsewhere, or with -1 give them back."""
+        picks = self._current_picks(round_)
+        for slot in self._slots_for(len(round_.arms)):
+            self._add_pending(slot, picks, float(amount))
+
+    def observe(self, users: Ints, arms: Ints) -> NDArray[np.bool_]:
+        """Learn interactions, and say which were new."""
+        is_new = np.zeros(len(users), np.bool_)
+        for slot in self._slots_for(self.model.instances(self.model.positions)):
+            self._observe(slot, users, arms, is_new)
+        return is_new
+
+    def read_shows(
+        self, user: int, rewarded: float, totals: Floats, interacted: NDArray[np.bool_]
+    ) -> None:
         """Add a user's shows to `totals`, by arm, and `rewarded` for each arm that paid."""
         if user < self._user_rows:
-            self._read_shows(self.bound_slots()[0].shows, user, rewarded, totals)
+            self._read_shows(self.bound_slots()[0].shows, user, rewarded, totals, interacted)
 
     def shown_rows(self, round_: PendingDecision) -> list[int]:
         """Return the row of each arm of a round, or NO_ARM for one that has been removed since."""
@@ -151,7 +185,7 @@ class PolicyPartition:
 
     def learn(self, rounds: Sequence[PendingDecision], period: int, default: float = 0.0) -> None:
         """Learn from settled rounds, and count them in `period` unless it is UNCOUNTED."""
-        heads = b"".join([pack_head(r.user, len(r.arms), len(r.x), 0, 0) for r in rounds])
+        heads = b"".join([pack_head(r.user, len(r.arms), len(r.x), 0, 0, 0) for r in rounds])
         xs, picks = b"".join([r.x for r in rounds]), b"".join(map(self._current_picks, rounds))
         rewards = array("d", chain.from_iterable([r.rewards for r in rounds])).tobytes()
         longest = 1 if len(rewards) == 8 * len(rounds) else max(len(r.arms) for r in rounds)
@@ -163,7 +197,7 @@ class PolicyPartition:
         """As `learn`, without the cost of gathering a batch."""
         slots, rewards = len(round_.arms), array("d", round_.rewards).tobytes()
         head, picks = (
-            pack_head(round_.user, slots, len(round_.x), 0, 0),
+            pack_head(round_.user, slots, len(round_.x), 0, 0, 0),
             self._current_picks(round_),
         )
         for slot in self._slots_for(slots):
@@ -171,14 +205,20 @@ class PolicyPartition:
         self.model.rebuild_flagged()
 
     def consider(
-        self, x: bytes, user: int, eligible: Ints, memo: Ints | None = None
+        self,
+        x: bytes,
+        user: int,
+        eligible: Ints,
+        memo: Ints | None = None,
+        time: float | None = None,
     ) -> tuple[Floats, Floats]:
         """Return each eligible arm's index and chance at the top of a list.
 
         Changes nothing but `memo`, if one is given, in which the policy leaves its note.
         """
         slot, word = self.bound_slots()[0], self._own["draws"][0]
-        self._score(slot, x, user, eligible, self.blank_memo() if memo is None else memo)
+        memo = self.blank_memo() if memo is None else memo
+        self._score(slot, x, user, eligible, memo, or_nan(time))
         self._own["draws"][0] = word
         selector, count = slot.selector, len(eligible)
         return selector.indices[:count].copy(), selector.chances[:count].copy()
@@ -211,7 +251,7 @@ class PolicyPartition:
             return
         is_gone = np.zeros(self.model.rows, np.bool_)
         is_gone[rows] = self.tallies.changed_arms[rows] = self.changed = True
-        for _, node in walk(tuple(slot.selector.state for slot in self._slots)):
+        for _, node in walk(self._states):
             if hasattr(node, "clear_arms"):
                 node.clear_arms(is_gone)
         for history in chain(*self._histories.values()):
@@ -312,7 +352,16 @@ class PolicyPartition:
     @cached_property
     def _score(self) -> Callable[..., None]:
         no_arms = np.zeros(0, np.int64)
-        return specialise(score_one, self._slots[0], b"", 0, no_arms, no_arms)
+        return specialise(score_one, self._slots[0], b"", 0, no_arms, no_arms, 0.0)
+
+    @cached_property
+    def _add_pending(self) -> Callable[..., None]:
+        return specialise(add_pending, self._slots[0], b"", 0.0)
+
+    @cached_property
+    def _observe(self) -> Callable[..., None]:
+        no_rows = np.zeros(0, np.int64)
+        return specialise(observe_batch, self._slots[0], no_rows, no_rows, np.zeros(0, np.bool_))
 
     @cached_property
     def _add_shows(self) -> Callable[..., None]:
@@ -320,7 +369,9 @@ class PolicyPartition:
 
     @cached_property
     def _read_shows(self) -> Callable[..., None]:
-        return specialise(read_shows, self._slots[0].shows, 0, 0.0, np.zeros(0))
+        return specialise(
+            read_shows, self._slots[0].shows, 0, 0.0, np.zeros(0), np.zeros(0, np.bool_)
+        )
 
     def _layout(self, *kinds: ArrayKind) -> dict[str, ArraySpec]:
         common = {path: array for path, array in _COMMON.items() if array.kind in kinds}
@@ -352,20 +403,20 @@ class PolicyPartition:
         # Given the draw behind a random index, the chance of each arm is known. With `explore`
         # that chance is never 0, which is all that an unbiased estimate from the log needs.
         knows_propensity = policy.explore > 0 or not policy.is_drawn()
-        rules = (policy.explore, policy.list == "ranked", knows_propensity)
+        is_ranked = policy.list == "ranked" and not policy.fills_list
+        rules = (policy.explore, is_ranked, policy.fills_list, knows_propensity)
         draws, no_picks = RandomDraws(self._own["draws"]), np.zeros(0, self._pick)
-        states = [bind(model.state_layout, arrays, str(place)) for place in range(model.positions)]
+        places = map(str, range(model.instances(model.positions)))
+        self._states = states = tuple(bind(model.state_layout, arrays, place) for place in places)
         self._tallies: RoundTallies = bind(TALLIES, self._own, "tallies")
         shows = ShowCounts(bind(SHOW_HISTORY, self._own, "shows"), self._tallies.changed_users)
         selectors = (
-            SlotSelector(state, n, *rules, draws, *space) for n, state in enumerate(states)
+            SlotSelector(states[n % len(states)], n, *rules, draws, *space)
+            for n in range(model.positions)
         )
-        self._slots = [
-            BoundSlot(selector, model.offered, shows, no_picks) for selector in selectors
-        ]
-        policy_histories = [
-            node for _, node in walk(tuple(states)) if isinstance(node, UserHistory)
-        ]
+        common = model.offered, shows, self._tallies.changed_arms, no_picks
+        self._slots = [BoundSlot(selector, *common) for selector in selectors]
+        policy_histories = [node for _, node in walk(states) if isinstance(node, UserHistory)]
         self._histories = {PAIRS: policy_histories, SHOWS: [shows.history]}
         self._version, self._user_rows = model.version, self._sizes[USERS]
         version, self._catalogue_version = self._catalogue_version, model.catalogue.version

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 _RECORD_BYTES = 900_000
 _ARM_LISTS = ("delete", "arms", "offer", "retire")
-_ARM_MAPPINGS = ("arm_features", "attributes", "lifetimes")
+_ARM_MAPPINGS = ("arm_features", "attributes", "lifetimes", "factors")
 
 
 def encode_change(change: CatalogueChange) -> list[bytes]:
@@ -27,7 +27,7 @@ def encode_change(change: CatalogueChange) -> list[bytes]:
             f"these arms take {len(record):,} bytes, too many for one record", "arms"
         )
     middle = len(arms) // 2
-    rest = CatalogueChange(within=change.within, time=change.time)
+    rest = CatalogueChange(within=change.within, time=change.time, history=change.history)
     first = _with_arms(change, change, set(arms[:middle]))
     rest = _with_arms(rest, change, set(arms[middle:]))
     # Room is made only as it is needed, so the last arms to be added are those that need it.

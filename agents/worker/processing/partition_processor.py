@@ -236,7 +236,7 @@ class PartitionProcessor:
             decision.policy, user, x, decision.time, active, decision.arms, picks
         )
         round_.catalogue = decision.catalogue
-        self.partition.count_shows(round_, 1)
+        self.partition.adopt(round_)
         self._open([key], [round_], logged.time)
 
     def _unless_forgotten(self, user: Any, time: int) -> str | None:

@@ -34,6 +34,21 @@ def pooled(length: Axis | int, whole: bool = False) -> PooledSum:
 
 
 @compiled
+class PendingPlays(NamedTuple):
+    """Each arm's plays that await their reward, in all partitions. Read `plays.total`."""
+
+    plays: PooledSum
+
+    def add_pending(self, arm: int, amount: float) -> None:
+        # A decision that was open before these were counted has nothing to give back.
+        self.plays.add(arm, max(amount, -self.plays.own[arm]))
+
+
+def pending_plays() -> PendingPlays:
+    return PendingPlays(pooled(ARMS))
+
+
+@compiled
 class ArmMeans(NamedTuple):
     """Each arm's plays N and reward sum S, and the number of rounds t."""
 

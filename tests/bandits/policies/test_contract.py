@@ -25,6 +25,8 @@ COLUMN_NAMES = ["likes=a", "likes=b", "likes=c", "likes=d", "age"]
 # Windows short enough to roll over here, and a budget that forces a choice.
 VARIANTS = ["epsilon-greedy:c=2", "sw-ucb:window=24", "tsrc:budget=2,window=24"]
 
+LEARNERS = [name for name in POLICIES if name not in ("random", "newest")]
+
 every_policy = pytest.mark.parametrize("policy", [*POLICIES, *VARIANTS])
 
 
@@ -198,10 +200,11 @@ def test_arms_and_features_can_arrive_midway(policy):
         chosen += decision.arms
     assert recommender.reward(decided_before.id, 1)
     assert recommender.summary()["rounds"] == 361
-    assert np.mean([arm not in ARMS for arm in chosen[-100:]]) > 0.6
+    if policy != "popular":  # which keeps to what has sold, whatever it earns now
+        assert np.mean([arm not in ARMS for arm in chosen[-100:]]) > 0.6
 
 
-@pytest.mark.parametrize("policy", [name for name in POLICIES if name != "random"])
+@pytest.mark.parametrize("policy", LEARNERS)
 def test_it_finds_the_one_arm_that_pays(policy):
     recommender, hits = Recommender(policy, ARMS, 1), []
     for user, features in visits(600):
@@ -224,7 +227,7 @@ def test_with_context_it_learns_who_likes_what(policy):
     assert np.mean(hits[-300:]) > 0.6  # no rule that ignores the context passes 0.25
 
 
-@pytest.mark.parametrize("policy", [name for name in POLICIES if name != "random"])
+@pytest.mark.parametrize("policy", LEARNERS)
 def test_it_learns_from_a_log(policy):
     recommender, features = Recommender(policy, ARMS, 1), {"age": 0.5}
     recommender.warm_start(
@@ -276,3 +279,19 @@ def test_the_sums_declared_to_the_audit_count_every_round_once(policy):
 def test_one_whose_state_is_no_sum_refuses_partitions(policy):
     with pytest.raises(InvalidInput, match="needs a single partition, not 2"):
         cluster(policy, 2)
+
+
+@every_policy
+def test_no_play_stays_pending_once_its_round_has_ended(policy):
+    [partition] = cluster(policy, 1)
+    model = partition.registry.models[policy]
+    x, _ = partition.registry.grow_and_prepare(model, {}, None, 2)
+    rounds = [PendingDecision(policy, partition.row_of(user), x) for user in ("u1", "u2", None)]
+    partition.choose(rounds, [2, 1, 2], [None] * 3)
+    counts = [array for path, array in model.sums[0].items() if "pending.plays" in path]
+    assert not counts or sum(array.sum() for array in counts) >= 5
+    for round_ in rounds:
+        round_.rewards = (1.0,) * len(round_.arms)
+    rounds[0].active = False
+    partition.learn(rounds)
+    assert not any(array.any() for array in counts)
