@@ -8,6 +8,7 @@ from evenhand.streams.events import Record
 ORIGIN = "evenhand-origin"
 TIMEOUT = "evenhand-timeout"
 CATALOGUE_END = "evenhand-catalogue"
+UNANSWERED = ("evenhand-unanswered", b"1")  # on the cancel of a caller who got no decision
 SHED = "deadline"  # the field of the rejection that a worker logs for a context that it sheds
 
 _CLOCK_SKEW_MS = 5000

@@ -73,6 +73,7 @@ class Checkpointer:
             outcomes=dict(join.outcomes),
             zero_rewards=processor.has_zero_rewards,
             totals=self._totals,
+            requests=processor.requests.copy(),
             judged_over=_add(everywhere)[0],
         )
         progress, time = replace(processor.progress, horizon=join.horizon), self._writer.time

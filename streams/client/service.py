@@ -25,7 +25,7 @@ from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.client.errors import KafkaTimeout, Unconfirmed
 from evenhand.streams.client.producer import OutgoingRecord, ProducerQueue
 from evenhand.streams.events import Context, Feedback, decode_feedback, encode, key_of, partition_of
-from evenhand.streams.headers import catalogue_header
+from evenhand.streams.headers import UNANSWERED, catalogue_header
 from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
 
@@ -118,7 +118,7 @@ class DecisionService:
         if key in self._cancels or self.cache.is_cancelled(key):
             return NoDecisionReason.CANCELLED
         if cached is None:  # decided, but too long after it was first asked
-            self.cancel(key)
+            self.cancel(key, UNANSWERED)
             return NoDecisionReason.CANCELLED
         return cached.decision
 
@@ -157,10 +157,11 @@ class DecisionService:
             partly = f" ({changed:,} of the {total:,} arms did take effect)" if changed else ""
             raise InvalidInput(f"{refusal}{partly}", refusal.field)
 
-    def cancel(self, key: DecisionKey) -> None:
+    def cancel(self, key: DecisionKey, *headers: tuple[str, bytes]) -> None:
         if key not in self._cancels:
             cancel = Feedback(*key, type="cancel")
             self._cancels[key] = self._enqueue(self._topics.rewards, cancel, encode(cancel))
+            self._cancels[key].headers += headers
             self._cancels[key].on_done = partial(self._on_cancel_done, key)
 
     async def wait_for_cancel(self, key: DecisionKey, deadline: Deadline) -> None:
@@ -193,7 +194,7 @@ class DecisionService:
             self._requests -= 1
             self._queue.withdraw(record)
             if not is_answered and (record.is_sent or cancel_unsent):
-                self.cancel(key)
+                self.cancel(key, UNANSWERED)
         return is_answered
 
     async def _store(self, record: OutgoingRecord, deadline: Deadline) -> int:

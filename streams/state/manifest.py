@@ -12,6 +12,7 @@ from evenhand.bandits.catalogue.eviction import TrafficClock
 from evenhand.bandits.errors import StateMismatch
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.join.reward_join import JoinConfig
+from evenhand.bandits.metrics.requests import RequestCounts
 from evenhand.streams.state.high_water_marks import LAST_ROW, HighWaterMarks
 
 FORMAT = 2
@@ -72,6 +73,7 @@ class PartitionStats(msgspec.Struct, frozen=True, kw_only=True):
     zero_rewards: bool = False  # whether one has ever come
     totals: dict[str, tuple[Totals, Totals]] = {}  # by label: lifetime and recent
     judged_over: int = 0  # how many rounds, in all partitions, its users were judged against
+    requests: RequestCounts = msgspec.field(default_factory=RequestCounts)
 
 
 class Manifest(msgspec.Struct, kw_only=True):

@@ -47,7 +47,7 @@ from evenhand.streams.events import (
     key_of,
     reward_of,
 )
-from evenhand.streams.headers import SHED, timeout_of
+from evenhand.streams.headers import SHED, UNANSWERED, timeout_of
 from evenhand.streams.kafka.batch_io import AppendedBatch, Message
 from evenhand.streams.state.catalogue_records import encode_change
 from evenhand.streams.state.context_rules import rules_for
@@ -108,6 +108,7 @@ class PartitionProcessor:
         self.forgotten: dict[bytes, int] = {}  # for good, so that no model brings a user back
         self.has_forgotten = self.has_loaded = False  # since the last snapshot
         self.has_zero_rewards = manifest.stats.zero_rewards
+        self.requests = manifest.stats.requests.copy()
         self._join, self._registry = partition.join, partition.registry
         self._reader = InputRouter(partition, marks, outputs)
         serving, models = self.config.serving, self._registry.models
@@ -179,6 +180,7 @@ class PartitionProcessor:
         return metrics
 
     def _open(self, keys: list[bytes], rounds: Sequence[PendingDecision], time: int) -> None:
+        self.requests.add_decisions(time, [round_.time for round_ in rounds])
         has_early = bool(self._join.early)
         settled, invalid_rewards = self._join.open(keys, rounds, time)
         self._settled += settled
@@ -296,6 +298,7 @@ class PartitionProcessor:
         if kind == "reward":
             self._on_reward(feedback, record, time)
         elif kind in ("activate", "cancel"):
+            self.requests.fallbacks += UNANSWERED in record.headers
             key = round_key(feedback.user, feedback.id)
             if ended := self._join.signal(key, FeedbackSignal(kind, time)):
                 self._settled.append(ended)

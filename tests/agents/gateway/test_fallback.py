@@ -27,6 +27,10 @@ def rounds(share_reader):
     return sum(m.stats.totals["linucb"][0][0] for m in share_reader.shares.complete())
 
 
+def fallbacks(share_reader):
+    return sum(m.stats.requests.fallbacks for m in share_reader.shares.complete())
+
+
 def test_nothing_is_learned_from_a_timeout_and_no_retry_gets_its_decision(shop):
     with Client(shop.broker, shop.name, timeout=1) as client:
         shown = decide(shop.first, id="shown", user="ann").body
@@ -58,6 +62,7 @@ def test_nothing_is_learned_from_a_timeout_and_no_retry_gets_its_decision(shop):
         assert ranked.body["fallback"]
         assert reward(shop.first, id="unshown", reward=1).status == 202  # a click on the fallback
         after = shop.drained()
+        assert fallbacks(after) - fallbacks(before) == 6  # "none" timed out too
         assert {"unshown", "impatient"} <= {event["id"] for event in shop.events("decisions")}
         assert rounds(after) == rounds(before)
         assert outcomes(after)["cancelled"] - outcomes(before).get("cancelled", 0) == 5

@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from evenhand.streams.headers import TIMEOUT, timeout_header
+from evenhand.streams.headers import TIMEOUT, UNANSWERED, timeout_header
 from evenhand.streams.settings import Settings
+from evenhand.streams.state.manifest import decode_manifest
 from tests.agents.worker.memory_log import Crash, MemoryLog, MemoryWorker
 
 SETTINGS = Settings(name="t", policy=("linucb",), arms=("a", "b"))
@@ -84,3 +85,27 @@ def test_the_clock_is_read_again_within_a_fetch(monkeypatch):
     asyncio.run(scenario())
     decided, shed = outcome(log)
     assert decided and shed and decided + shed == [f"{number:02}" for number in range(100)]
+
+
+def test_decisions_their_latency_and_fallbacks_are_counted_once_across_a_crash(monkeypatch):
+    async def scenario():
+        worker = await MemoryWorker(log, SETTINGS).start()
+        for id, wait in (("saved", 3), ("adopted", 40)):
+            log.send("contexts", id=id)
+            log.send("rewards", id=f"not {id}", type="cancel", headers=[UNANSWERED])
+            log.time += wait
+            await worker.drain()
+            if id == "saved":
+                await worker.save()
+        log.send("rewards", id="saved", type="cancel")
+        log.time += 9000
+        heir = await MemoryWorker(log, SETTINGS).start()
+        await heir.drain()
+        await heir.save()
+
+    log = MemoryLog(monkeypatch)
+    asyncio.run(scenario())
+    last = [record for record in log.records["t.shares", 0] if record.value][-1]
+    counts = decode_manifest(last.value).stats.requests
+    assert (counts.decisions, counts.fallbacks, counts.last_decided) == (2, 2, log.time - 9000)
+    assert [counts.latency_ms(50), counts.latency_ms(99)] == [5, 50]
