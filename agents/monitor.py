@@ -27,6 +27,7 @@ class Monitor:
         self.policy_measures: Mapping[str, PolicyMeasures] = {}
         self._settings, self._share_reader, self._history = settings, share_reader, CurveHistory()
         self._reported_at = -math.inf
+        self.serving: set[str] = set()
 
     def live(self) -> bytes:
         dataset = self._share_reader.catalogue.dataset
@@ -46,14 +47,27 @@ class Monitor:
         with plain_errors(self._settings):
             while (left := deadline - time.monotonic()) > 0:
                 self._share_reader.update(left)
-        return self._share_reader.policy_measures(self._settings.segments)
+        return self.read_measures()
+
+    def read_measures(self) -> Mapping[str, PolicyMeasures]:
+        """Merge the shares and fit the estimates, so that no scrape or page has to."""
+        self.serving = self._share_reader.serving()
+        policy_measures = self._share_reader.policy_measures(self._settings.segments)
+        for measured in policy_measures.values():
+            _ = measured.lifetime.estimate, measured.recent.estimate
+        return policy_measures
 
 
 async def run_monitor(settings: Settings, port: int) -> None:
     with plain_errors(settings):
         share_reader = ShareReader(settings, ensure_topics(settings))
     monitor, registry = Monitor(settings, share_reader), CollectorRegistry()
-    monitor.policy_measures = share_reader.policy_measures(settings.segments)
-    registry.register(QualityCollector(settings.name, lambda: monitor.policy_measures))
+    monitor.policy_measures = monitor.read_measures()
+    rule = settings.unserved_rule()
+    registry.register(
+        QualityCollector(
+            settings.name, lambda: monitor.policy_measures, rule, lambda: monitor.serving
+        )
+    )
     async with probes(settings, port, lambda: True, registry, live_routes(monitor.live)):
         await serve_until_stopped(monitor.follow())

@@ -237,15 +237,14 @@ class Recommender:
 
     def summary(self) -> dict[str, Any]:
         """Return the measures of the settled rounds, as `--json` gives them for a policy."""
-        return self._measures().summary()
+        return self._measures().summary()  # which fits the estimate outside the lock
 
     def _measures(self) -> Measures:
         with self._lock:
             counts = self._policy_partition.counts(UnservedRule())
-            arms = self._registry.catalogue.arms
-            counts.arm_plays = arms.by_arm(counts.arm_plays)
-            scale = self._options.reward_range
-            return measure([counts], arms.offered(), reward_range=scale)
+            catalogue, scale = self._registry.catalogue, self._options.reward_range
+            now = self._host.clock.now(clock.time) if catalogue.arms.has_lifetimes else None
+            return measure([counts], catalogue, reward_range=scale, now=now)
 
     def add_arms(
         self, arms: Arms, *, published: Time | None = None, expires: Time | None = None

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.peers import MABWiser, VowpalWabbit
-from evenhand.bandits.metrics.measures import diversity
+from evenhand.bandits.metrics.arm_use import diversity
 from evenhand.experiments.simulation import simulate
 from evenhand.replay.datasets import Dataset, load_dataset
 from evenhand.replay.environment import RewardFunction

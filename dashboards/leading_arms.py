@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from heapq import nlargest
 
-from evenhand.bandits.metrics.measures import OTHER
+from evenhand.bandits.metrics.arm_use import OTHER
 
 MAX_NAMED_ARMS = 20
 # Without a floor, the leaders among thousands of evenly played arms would change at every

@@ -7,7 +7,7 @@ monitor. `docs/dashboards.md` lists them.
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -17,7 +17,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from evenhand.bandits.metrics.measures import BINS, Measures, PolicyMeasures
+from evenhand.bandits.metrics.comparison import FairComparison, compare_policies
+from evenhand.bandits.metrics.measures import BINS, Measures, PolicyMeasures, UnservedRule
+from evenhand.bandits.metrics.segments import WorstSegment
 from evenhand.dashboards.leading_arms import leading_arms
 
 Samples = Iterable[tuple[dict[str, str], float]]
@@ -49,12 +51,29 @@ def _cdf(measures: Measures) -> Samples:
     return [({"accuracy": f"{point:g}"}, users[round(point * BINS)]) for point in CDF_POINTS]
 
 
-def _segments(field: str) -> Callable[[Measures], Samples]:
+def _segments(field: str, split: str = "segments") -> Callable[[Measures], Samples]:
     return lambda measures: [
         ({"feature": feature, "value": value}, getattr(segment, field))
-        for feature, values in measures.segments.items()
+        for feature, values in getattr(measures, split).items()
         for value, segment in values.items()
     ]
+
+
+def _estimated(end: int | None = None) -> Callable[[Measures], Samples]:
+    """Sample the estimate, or one end of its interval."""
+    return lambda measures: [
+        ({"percentile": rank[1:]}, value if end is None else estimate.intervals[rank][end])
+        for estimate in filter(None, [measures.estimate])
+        for rank, value in estimate.percentiles.items()
+    ]
+
+
+def _worst(figure: Callable[[WorstSegment], float]) -> Callable[[Measures], Samples]:
+    return lambda m: _by("segment", {segment.name: figure(segment) for segment in m.worst_segments})
+
+
+def _catalogue(field: str) -> Callable[[Measures], Samples]:
+    return lambda m: [] if (value := getattr(m.catalogue, field)) is None else [({}, value)]
 
 
 def _by(label: str, values: Mapping[str, float]) -> Samples:
@@ -80,10 +99,64 @@ _FIGURES = (
     ),
     _PolicyGauge("segment_accuracy", "Accuracy by a feature's value", _segments("accuracy")),
     _PolicyGauge("segment_rounds", "Rounds by a feature's value", _segments("rounds")),
+    _PolicyGauge(
+        "feature_accuracy",
+        "Accuracy by a feature's value, where a flag is true or false",
+        _segments("accuracy", "segments_by_value"),
+    ),
+    _PolicyGauge(
+        "feature_rounds",
+        "Rounds by a feature's value, where a flag is true or false",
+        _segments("rounds", "segments_by_value"),
+    ),
+    _PolicyGauge("estimated_user_accuracy", "Estimated percentiles of true rates", _estimated()),
+    _PolicyGauge("estimated_user_accuracy_low", "Low end of their 95% interval", _estimated(0)),
+    _PolicyGauge("estimated_user_accuracy_high", "High end of their 95% interval", _estimated(1)),
+    _PolicyGauge(
+        "reward_per_round",
+        "A whole list's reward, in the caller's units",
+        lambda m: [({}, m.reward_per_round)],
+    ),
+    _PolicyGauge("coverage", "Share of the live arms shown", lambda m: [({}, m.coverage)]),
+    _PolicyGauge("live_arms", "Arms that a request could be given", _catalogue("live_arms")),
+    _PolicyGauge("top_arms_share", "Share of shows of the top 1% of arms", _catalogue("top_share")),
+    _PolicyGauge(
+        "newest_coverage", "Share of the newest tenth of arms shown", _catalogue("newest_coverage")
+    ),
 )
-_MEMBERS = _PolicyGauge(  # they are counted since the start only
-    "member_rounds", "A portfolio's rounds by member", lambda m: _by("member", m.member_rounds)
+_LIFETIME_FIGURES = (
+    _PolicyGauge(
+        "member_rounds", "A portfolio's rounds by member", lambda m: _by("member", m.member_rounds)
+    ),
+    _PolicyGauge(
+        "first_show_seconds", "Median age at an arm's first show", _catalogue("first_show_seconds")
+    ),
+    _PolicyGauge("shortened_rows_total", "Rows shortened by rules", _catalogue("shortened_rows")),
+    _PolicyGauge("empty_rows_total", "Rows left empty by rules", _catalogue("empty_rows")),
+    _PolicyGauge("worst_segment_accuracy", "A worst segment's rate", _worst(lambda s: s.accuracy)),
+    _PolicyGauge("worst_segment_low", "Low end of its interval", _worst(lambda s: s.interval[0])),
+    _PolicyGauge("worst_segment_high", "High end of its interval", _worst(lambda s: s.interval[1])),
+    _PolicyGauge("worst_segment_rounds", "A worst segment's rounds", _worst(lambda s: s.rounds)),
 )
+
+
+def _compared(comparison: FairComparison) -> Iterator[tuple[str, str, Samples]]:
+    """Yield the metric, help and samples of each figure that rests on all the policies."""
+    judged = {policy: each for policy, each in comparison.unserved.items() if each.judged_users}
+    for metric, help, values in (
+        ("judged_users", "Users judged by one rule", [u.judged_users for u in judged.values()]),
+        ("unserved_share", "Share under one threshold", [u.share for u in judged.values()]),
+        ("unserved_low", "Low end of its interval", [u.interval[0] for u in judged.values()]),
+        ("unserved_high", "High end of its interval", [u.interval[1] for u in judged.values()]),
+    ):
+        yield f"compared_{metric}", help, _by("policy", dict(zip(judged, values, strict=True)))
+    winners = {"accuracy": comparison.best_accuracy, "unserved": comparison.fewest_unserved}
+    leaders = [
+        ({"policy": policy, "measure": measure}, policy == winner)
+        for policy in comparison.unserved
+        for measure, winner in winners.items()
+    ]
+    yield "leader", "1 for a policy that is ahead of all others, beyond chance", leaders
 
 
 class QualityCollector(Collector):
@@ -93,8 +166,13 @@ class QualityCollector(Collector):
     """
 
     def __init__(
-        self, name: str, policy_measures: Callable[[], Mapping[str, PolicyMeasures]]
+        self,
+        name: str,
+        policy_measures: Callable[[], Mapping[str, PolicyMeasures]],
+        unserved: UnservedRule | None = None,
+        serving: Callable[[], Collection[str]] | None = None,
     ) -> None:
+        self._unserved, self._serving = unserved, serving or policy_measures
         self._name = name
         self._policy_measures = policy_measures
 
@@ -108,8 +186,11 @@ class QualityCollector(Collector):
         yield _family(self._name, "rounds_total", "Settled rounds", rounds)
         yield _family(self._name, "reward_total", "Reward earned, each scaled to [0, 1]", reward)
         yield _family(self._name, "recent_rounds", "Settled rounds, recently", recent_rounds)
+        serving = self._serving()
+        served = _by("policy", {policy: policy in serving for policy in policy_measures})
+        yield _family(self._name, "serving", "1 for a policy that the workers still run", served)
         for prefix, suffix, span, figures in (
-            ("", "", lifetime, (*_FIGURES, _MEMBERS)),
+            ("", "", lifetime, (*_FIGURES, *_LIFETIME_FIGURES)),
             ("recent_", ", recently", recent, _FIGURES),
         ):
             for figure in figures:
@@ -120,6 +201,9 @@ class QualityCollector(Collector):
                     for labels, value in figure.samples(measures)
                 ]
                 yield _family(self._name, prefix + figure.metric, figure.help + suffix, samples)
+            playing = {policy: measures for policy, measures in span.items() if measures.rounds}
+            for metric, help, compared in _compared(compare_policies(playing, self._unserved)):
+                yield _family(self._name, prefix + metric, help + suffix, compared)
 
 
 class WorkerGauges(msgspec.Struct, frozen=True, kw_only=True):

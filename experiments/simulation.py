@@ -83,7 +83,7 @@ def _play_compiled(policy: str, traffic: Traffic) -> RunResult:
             played = run(*table, model.rebuild_flags, rows, start, times, earned)
             model.rebuild_flagged()
             rows, start = rows[played:], start + played
-    measures = measure([policy_partition.counts(UnservedRule())], registry.catalogue.arms.offered())
+    measures = measure([policy_partition.counts(UnservedRule())], registry.catalogue)
     reward, expected_first, expected_row = np.cumsum(earned, axis=0).T
     return RunResult(measures, times, reward, expected_first, float(expected_row[-1]))
 

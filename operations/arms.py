@@ -43,9 +43,7 @@ class ChangeResult(NamedTuple):
 
 def list_arms(settings: Settings, only: Sequence[str] = ()) -> list[ArmStatus]:
     with _share_reader(settings) as share_reader:
-        plays: Counter[str] = Counter()
-        for measured in share_reader.policy_measures().values():
-            plays.update(measured.lifetime.arm_plays)
+        plays = share_reader.arm_plays()
         catalogue, states = share_reader.catalogue, _states(share_reader)
     for arm in only:
         if arm not in states:
@@ -54,7 +52,7 @@ def list_arms(settings: Settings, only: Sequence[str] = ()) -> list[ArmStatus]:
         ArmStatus(
             arm,
             states[arm] == "offered",
-            plays[arm],
+            int(plays[catalogue.arms.row_of[arm]]),
             catalogue.arms.features.get(arm, {}),
             catalogue.attribute_index.attributes(arm),
             states[arm],

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from evenhand.bandits.errors import StateMismatch
+from evenhand.bandits.metrics.comparison import FairComparison, compare_policies
 from evenhand.operations.ab_comparison import PolicyComparison, RewardSample, compare
 from evenhand.operations.topic_reader import TopicReader, open_topics
 from evenhand.streams.kafka.connections import admin_client
@@ -49,6 +50,7 @@ class Status(msgspec.Struct, omit_defaults=True):
     rejections: list[RecentRejection]
     policies: dict[str, dict[str, Any]]
     comparisons: list[PolicyComparison]
+    fair_comparison: FairComparison
     warnings: list[str]
     unserved: dict[str, Any] | None = None  # a LeftOut for each policy
     limited_fields: list[str] = []  # those that have used up their share of the feature columns
@@ -65,11 +67,13 @@ def status(settings: Settings, with_unserved: bool = False) -> Status:
         outcomes: Counter[str] = Counter()
         for manifest in manifests.values():
             outcomes.update(manifest.stats.outcomes)
-        serving = [label for each in manifests.values() for label in each.config.serving]
+        serving, policy_measures = share_reader.serving(), share_reader.policy_measures()
+        lifetimes = {label: measured.lifetime for label, measured in policy_measures.items()}
         policies = {
-            label: measured.lifetime.summary()
-            | {"serving": label in serving, "recent": measured.recent.summary()}
-            for label, measured in share_reader.policy_measures().items()
+            label: lifetime.summary()
+            | {"serving": label in serving, "recent": policy_measures[label].recent.summary()}
+            | {"worst_segments": lifetime.worst_segments, "catalogue": lifetime.catalogue}
+            for label, lifetime in lifetimes.items()
         }
         partitions = _partitions(topic_reader, manifests, workers)
         held = sum(map(len, topic_reader.spans("rejected")))
@@ -82,6 +86,7 @@ def status(settings: Settings, with_unserved: bool = False) -> Status:
             _rejections(topic_reader),
             policies,
             comparisons=[],
+            fair_comparison=compare_policies(lifetimes, settings.unserved_rule()),
             warnings=[] if workers else ["no worker is serving this name"],
             limited_fields=list(share_reader.catalogue.columns.limited),
         )

@@ -51,7 +51,7 @@ def unserved_report(
 ) -> dict[str, UnservedReport]:
     """Describe the unserved of each policy. The samples' rows are those of `users`."""
     settings = topic_reader.settings
-    rule = UnservedRule(settings.unserved_rewards, settings.unserved_fraction)
+    rule = settings.unserved_rule()
     verdicts = {label: _judge(sample, rule) for label, sample in samples.items()}
     wanted = {str(users[row]) for judged, bad in verdicts.values() if bad for row in judged}
     features = _last_features(topic_reader, wanted, rules)

@@ -17,6 +17,7 @@ from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.inputs.features import SURROGATE, FeatureRules
 from evenhand.bandits.inputs.ids import as_id
 from evenhand.bandits.inputs.rewards import Aggregate, check_reward_events
+from evenhand.bandits.metrics.measures import UnservedRule
 
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
 
@@ -93,6 +94,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         check_reward_events(self.reward_events, low, high)
         if "SASL" in self.security_protocol and not (self.sasl_username and self.sasl_password):
             raise ValueError(f"{self.security_protocol} needs sasl_username and sasl_password")
+
+    def unserved_rule(self) -> UnservedRule:
+        return UnservedRule(self.unserved_rewards, self.unserved_fraction)
 
     def __repr__(self) -> str:
         shown = msgspec.structs.asdict(self) | dict.fromkeys(_SECRETS, "...")

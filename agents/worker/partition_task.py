@@ -18,7 +18,6 @@ from evenhand.agents.worker.model_replica import ModelReplica
 from evenhand.agents.worker.processing.partition_processor import PartitionProcessor
 from evenhand.agents.worker.takeover import RestoredState
 from evenhand.bandits.catalogue.change import CatalogueChange
-from evenhand.bandits.metrics.measures import UnservedRule
 from evenhand.streams.events import Record
 from evenhand.streams.kafka.batch_io import BatchWriter, FencedWriter
 from evenhand.streams.kafka.role import FetchedBatch, GroupFeed
@@ -78,7 +77,7 @@ class PartitionTask:
             FencedWriter(writer, topics.state, number, restored.state_end),
             writer,
             (topics.shares, number),
-            UnservedRule(settings.unserved_rewards, settings.unserved_fraction),
+            settings.unserved_rule(),
         )
 
     def lag(self, kind: str) -> int:

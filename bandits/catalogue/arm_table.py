@@ -77,12 +77,6 @@ class ArmTable:
         """Return every arm, in the order of the rows, and whether it is not retired."""
         return {arm: arm not in self.retired for arm in self.ids if arm != FREE}
 
-    def by_arm(self, counts: list[int], version: int | None = None) -> list[int]:
-        """Put counts by row in the order of `offered`. They are as of this version, if given."""
-        stale = set() if version is None else set(self.reused_since(version).tolist())
-        held = zip(range(len(counts)), self.ids, counts, strict=False)
-        return [0 if row in stale else count for row, arm, count in held if arm != FREE]
-
     def offered_rows(self, time: float | None = None) -> Ints:
         """Return the rows of the arms that are not retired, and with a `time`, live then."""
         return np.flatnonzero(self.is_offered(slice(None), time))
@@ -103,6 +97,10 @@ class ArmTable:
         return None if math.isinf(published) else published, None if math.isinf(
             expires
         ) else expires
+
+    def published(self, rows: Ints) -> NDArray[np.float64]:
+        """Return when each was published, or −∞ if that was not said."""
+        return self._rows["published"][rows]
 
     def reused_since(self, version: int) -> Ints:
         """Return the rows that have changed hands after this version of the catalogue."""

@@ -10,7 +10,7 @@ itself.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -89,3 +89,15 @@ def difference_interval(
         return None
     margin = spans * math.sqrt(max(0.0, ours.variance + theirs.variance - 2 * covariance))
     return ours.mean - theirs.mean - margin, ours.mean - theirs.mean + margin
+
+
+def paired_interval(
+    ours: Sequence[float], theirs: Sequence[float], level: float = 0.95
+) -> tuple[float, float]:
+    """Bound the mean difference over two or more runs that share their seeds (Student's t)."""
+    from scipy.special import stdtrit
+
+    differences = np.subtract(ours, theirs)
+    error = differences.std(ddof=1) / math.sqrt(len(differences))
+    margin = float(stdtrit(len(differences) - 1, (1 + level) / 2) * error)
+    return float(differences.mean()) - margin, float(differences.mean()) + margin

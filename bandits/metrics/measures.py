@@ -6,17 +6,39 @@ the unserved share is ours.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
+
+from evenhand.bandits.catalogue.arm_table import ArmTable
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.metrics.arm_use import (
+    OTHER,
+    CatalogueMeasures,
+    PackedPlays,
+    diversity,
+    measure_catalogue,
+    named_plays,
+)
+from evenhand.bandits.metrics.difference import UserSums
+from evenhand.bandits.metrics.segments import (
+    ColumnCounts,
+    SegmentMeasures,
+    WorstSegment,
+    split_by_value,
+    worst_segments,
+)
+from evenhand.bandits.metrics.true_rates import PERCENTILES, RateEstimate, estimate_rates
+from evenhand.bandits.metrics.user_cells import UserCell, dispersion, merge_cells
+from evenhand.bandits.numeric.layout import Ints
+from evenhand.bandits.numeric.stored_array import StoredArray
 
 BINS = 1000  # bin i of a histogram holds the users with (i − 1)/BINS < accuracy ≤ i/BINS
-PERCENTILES = (10, 25, 50, 75, 90)
-MAX_SEGMENT_VALUES = 20
-OTHER = "(other)"
 
 _Number = TypeVar("_Number", int, float)
 
@@ -46,16 +68,20 @@ class PartitionCounts(msgspec.Struct):
     member_rounds: dict[str, int] = {}
     further_reward: float = 0.0  # of lists, beyond the best of each
     further_slots: int = 0  # of lists, beyond the first of each
+    fractions: float = 0.0  # Σr(1 − r), which is 0 for clicks
+    packed_plays: PackedPlays | None = None  # in place of `arm_plays`, in a large catalogue
+    user_sums: UserSums = msgspec.field(default_factory=UserSums)
+    user_cells: list[UserCell] = []
+    number_columns: list[int] = []
+    # The rest are counted since the start only. `ColumnCounts` describes the first three.
+    ranges: StoredArray | None = None
+    leaders: StoredArray | None = None
+    least_users: list[int] = []
+    short_rows: tuple[int, int] = (0, 0)  # shortened by rules, and left empty
+    catalogue_version: int | None = None  # as of which the rows are the arms', if not the latest
 
 
-class SegmentMeasures(msgspec.Struct, frozen=True):
-    """The rounds in which a feature had one value."""
-
-    rounds: int
-    accuracy: float
-
-
-class Measures(msgspec.Struct, frozen=True):
+class Measures(msgspec.Struct, frozen=True, dict=True):
     """One policy's figures over all partitions. With no rounds or no users, they are 0."""
 
     rounds: int
@@ -69,13 +95,38 @@ class Measures(msgspec.Struct, frozen=True):
     unserved_share: float
     user_accuracy: dict[str, float]  # "p10" to "p90"
     histogram: list[int]  # BINS + 1 long
-    arm_plays: dict[str, int]
+    arm_plays: dict[str, int]  # in a large catalogue, the most played and then "(other)"
     segments: dict[str, dict[str, SegmentMeasures]]  # by feature, then by value
     member_rounds: dict[str, int]  # a portfolio's rounds by member; empty for other policies
+    catalogue: CatalogueMeasures
+    worst_segments: list[WorstSegment]  # since the start only
+    flags: list[str]  # the features of `segments` that are true or false
+    user_sums: UserSums  # in which a round with no user is a unit
+    user_cells: list[UserCell]
+    dispersion: float  # the variance of a user's rewards, as a share of what clicks would have
+
+    @cached_property
+    def estimate(self) -> RateEstimate | None:
+        """Users' true rates, or None if there is too little to tell. It takes some 10 ms."""
+        return estimate_rates(tuple(self.user_cells), self.dispersion)
+
+    @property
+    def segments_by_value(self) -> dict[str, dict[str, SegmentMeasures]]:
+        """As `segments`, but a flag is true or false."""
+        words = {"set": "true", OTHER: "false"}
+        return {
+            feature: {words[v] if feature in self.flags else v: each for v, each in values.items()}
+            for feature, values in self.segments.items()
+        }
 
     def summary(self) -> dict[str, Any]:
         """Return the headline figures, as `--json` and `Recommender.summary` give them."""
-        return {name: getattr(self, name) for name in _HEADLINES}
+        estimate = self.estimate
+        return {name: getattr(self, name) for name in _HEADLINES} | {
+            "estimated_user_accuracy": estimate and dict(estimate.percentiles),
+            "estimated_user_accuracy_interval": estimate
+            and {rank: list(ends) for rank, ends in estimate.intervals.items()},
+        }
 
 
 class PolicyMeasures(msgspec.Struct, frozen=True):
@@ -100,58 +151,78 @@ _HEADLINES = (
 
 def measure(
     partitions: Sequence[PartitionCounts],
-    arms: Mapping[str, bool],
-    columns: Sequence[str] = (),
+    catalogue: Catalogue,
     segments: Iterable[str] = (),
     reward_range: tuple[float, float] = (0.0, 1.0),
+    now: float | None = None,
 ) -> Measures:
-    """Merge the partitions' counts. `arms` says, in catalogue order, which are still offered."""
+    """Merge the partitions' counts. `now` is the traffic's time, for arms that have lifetimes."""
     rounds = sum(counts.rounds for counts in partitions)
     reward = float(sum(counts.reward for counts in partitions))
+    accuracy = reward / max(1, rounds)
+    slots = rounds + sum(counts.further_slots for counts in partitions)
+    earned = reward + sum(counts.further_reward for counts in partitions)
+    low, high = reward_range
+
     judged = sum(counts.judged_users for counts in partitions)
     histogram = _add([[0] * (BINS + 1), *(counts.histogram for counts in partitions)])
-    plays = _add([[0] * len(arms), *(counts.arm_plays for counts in partitions)])
+    fractions = sum(counts.fractions for counts in partitions) / max(1, rounds)
+    sums = UserSums.total(counts.user_sums for counts in partitions).with_anonymous(rounds, reward)
+    cells = merge_cells(cell for counts in partitions for cell in counts.user_cells)
+    if sum(cell.users for cell in cells) < sum(histogram):  # an earlier release wrote some counts
+        sums, cells = UserSums(), []
+
+    arms = catalogue.arms
+    plays = plays_by_row(partitions, arms)
     # A retired arm that nobody played would only drag diversity down.
-    arm_plays = {arm: n for arm, n in zip(arms, plays, strict=False) if n or arms[arm]}
+    counted = np.flatnonzero(arms.is_offered(slice(None), None) | (plays > 0))
+    shortened, empty = _add([(0, 0), *(counts.short_rows for counts in partitions)])
+    used = measure_catalogue(plays, arms, now, (shortened, empty))
+
+    columns = _column_counts(partitions, catalogue, slots / max(1, rounds))
     column_rounds = _add([counts.column_rounds for counts in partitions])
     column_reward = _add([counts.column_reward for counts in partitions])
-    by_column = list(zip(columns, column_rounds, column_reward, strict=False))
+    by_column = list(zip(columns.names, column_rounds, column_reward, strict=False))
+    split = {name: split_by_value(name, by_column, rounds, reward) for name in segments}
+    variance = accuracy * (1 - accuracy) - fractions
+
     members: Counter[str] = Counter()
     for counts in partitions:
         members.update(counts.member_rounds)
-    low, high = reward_range
-    slots = rounds + sum(counts.further_slots for counts in partitions)
-    earned = reward + sum(counts.further_reward for counts in partitions)
-    is_shown = [n > 0 for arm, n in arm_plays.items() if arms[arm]]
     return Measures(
         rounds=rounds,
         reward=reward,
-        accuracy=reward / rounds if rounds else 0.0,
-        reward_per_round=(low * slots + (high - low) * earned) / rounds if rounds else 0.0,
-        coverage=sum(is_shown) / max(1, len(is_shown)),
-        diversity=diversity(list(arm_plays.values())),
+        accuracy=accuracy,
+        reward_per_round=(low * slots + (high - low) * earned) / max(1, rounds),
+        diversity=diversity(plays[counted]),
+        coverage=used.shown_arms / max(1, used.live_arms),
         users=sum(histogram),
         judged_users=judged,
-        unserved_share=sum(counts.unserved_users for counts in partitions) / judged
-        if judged
-        else 0.0,
+        unserved_share=sum(counts.unserved_users for counts in partitions) / max(1, judged),
         user_accuracy={f"p{rank}": percentile(histogram, rank) for rank in PERCENTILES},
         histogram=histogram,
-        arm_plays=arm_plays,
-        segments={name: _segments(name, by_column, rounds, reward) for name in segments},
+        arm_plays=named_plays(plays, counted, arms),
+        segments=split,
         member_rounds=dict(members),
+        catalogue=used,
+        worst_segments=worst_segments(columns, sums, variance, arms.ids),
+        flags=[name for name in split if columns.is_flag(name)],
+        user_sums=sums,
+        user_cells=cells,
+        dispersion=dispersion(cells, fractions),
     )
 
 
-def diversity(plays: Sequence[int]) -> float:
-    """Return 1 − cv(plays)/√k, with the sample deviation: 0 for one arm alone, 1 for even use.
-
-    >>> diversity([5, 5]), diversity([10, 0])
-    (1.0, 0.0)
-    """
-    if len(plays) < 2 or not any(plays):
-        return 0.0
-    return max(0.0, 1 - float(np.sqrt(np.var(plays, ddof=1) / len(plays)) / np.mean(plays)))
+def plays_by_row(partitions: Iterable[PartitionCounts], arms: ArmTable) -> Ints:
+    plays = np.zeros(len(arms.ids), np.int64)
+    for counts in partitions:
+        if counts.packed_plays:
+            rows, played = counts.packed_plays.unpack()
+        else:
+            rows, played = np.arange(len(counts.arm_plays)), np.array(counts.arm_plays, np.int64)
+        is_current = _is_current(rows, counts, arms)
+        plays[rows[is_current]] += played[is_current]
+    return plays
 
 
 def percentile(histogram: Sequence[int], rank: int) -> float:
@@ -164,19 +235,24 @@ def _add(lists: Sequence[Sequence[_Number]]) -> list[_Number]:
     return [sum(values) for values in zip_longest(*lists, fillvalue=0)]
 
 
-def _segments(
-    feature: str, by_column: Sequence[tuple[str, int, float]], rounds: int, reward: float
-) -> dict[str, SegmentMeasures]:
-    """Split the rounds by the feature's commonest values. A number or a flag is set or not."""
-    values = [
-        ("set" if column == feature else column.removeprefix(f"{feature}="), n, earned)
-        for column, n, earned in by_column
-        if n and (column == feature or column.startswith(f"{feature}="))
-    ]
-    kept = sorted(values, key=lambda value: -value[1])[:MAX_SEGMENT_VALUES]
-    kept.append((OTHER, rounds - sum(v[1] for v in kept), reward - sum(v[2] for v in kept)))
-    return {
-        value: SegmentMeasures(n, min(1.0, max(0.0, earned / n)))
-        for value, n, earned in kept
-        if n > 0
-    }
+def _is_current(rows: Ints, counts: PartitionCounts, arms: ArmTable) -> NDArray[np.bool_]:
+    """Say which rows still hold the arms that were counted in them."""
+    is_current = rows < len(arms.ids)
+    if counts.catalogue_version is not None and counts.catalogue_version < arms.last_reuse:
+        is_current[is_current] = ~arms.is_reused(rows[is_current], counts.catalogue_version)
+    return is_current
+
+
+def _column_counts(
+    partitions: Sequence[PartitionCounts], catalogue: Catalogue, slots: float
+) -> ColumnCounts:
+    ranges, leaders = [np.zeros((0, 6))], [np.zeros((0, 4))]
+    for counts in partitions:
+        if counts.ranges and counts.leaders:
+            held = counts.leaders.values()
+            ranges.append(counts.ranges.values())
+            leaders.append(held[_is_current(held[:, 1].astype(np.int64), counts, catalogue.arms)])
+    numbers = {column for counts in partitions for column in counts.number_columns}
+    least_users = _add([counts.least_users for counts in partitions])
+    names = catalogue.columns.names
+    return ColumnCounts(names, numbers, np.vstack(ranges), np.vstack(leaders), least_users, slots)

@@ -90,6 +90,8 @@ class Partition:
         rows = None if eligible is None else np.frombuffer(eligible, np.int64)
         blocked = self._blocked(round_.user, rules)
         pinned, others, length = select_candidates(catalogue, rows, slots, rules, blocked)
+        if length < slots:
+            policy.count_short_row(length)
         policy.reserve(len(self._names), 0, length)
         packed = pinned.tobytes() + others.tobytes()
         return policy.choose_one(round_, length, packed, len(pinned), or_nan(rules.time)), blocked

@@ -23,7 +23,7 @@ from evenhand.bandits.kernels.batches import (
     score_one,
 )
 from evenhand.bandits.kernels.slot_selector import SlotSelector, pick_dtype
-from evenhand.bandits.metrics.counts import read_counts
+from evenhand.bandits.metrics.counts import clear_leaders, read_counts
 from evenhand.bandits.metrics.measures import PartitionCounts, UnservedRule
 from evenhand.bandits.metrics.shows import SHOW_HISTORY, ShowCounts, add_shows, read_shows
 from evenhand.bandits.metrics.tallies import LIFETIME, TALLIES, RoundTallies
@@ -56,6 +56,7 @@ Propensities = tuple[float | None, ...]
 _MOST_DENSE_ARMS = 20_000
 _COMMON = described(TALLIES, "tallies") | described(SHOW_HISTORY, "shows")
 _COMMON["draws"] = local(1, dtype=np.uint64)
+_COMMON["short_rows"] = local(2, dtype=np.int64)  # shortened by rules, and left empty
 
 
 def or_nan(time: float | None) -> float:
@@ -226,11 +227,15 @@ class PolicyPartition:
     def blank_memo(self) -> Ints:
         return np.zeros(self._pick["memo"].shape, np.int64)
 
+    def count_short_row(self, length: int) -> None:
+        self._own["short_rows"] += (1, length == 0)
+
     def counts(
         self, unserved: UnservedRule, period: int = LIFETIME, others: tuple[int, float] = (0, 0.0)
     ) -> PartitionCounts:
         counts = read_counts(self.tallies, period, unserved, others)
         if period == LIFETIME:
+            counts.short_rows = tuple(self._own["short_rows"].tolist())
             counts.member_rounds = self.model.spec.policy.member_rounds(
                 self._slots[0].selector.state
             )
@@ -256,6 +261,7 @@ class PolicyPartition:
                 node.clear_arms(is_gone)
         for history in chain(*self._histories.values()):
             self._tallies.changed_users[remove_arms(history, is_gone)] = True
+        clear_leaders(self._tallies, rows)
         self._zero_rows(ARMS, rows)
 
     def has_changed(self) -> bool:

@@ -51,8 +51,9 @@ def simulate(
     """Compare policies on a dataset, with no Kafka: by default linucb, sw-linucb and personal."""
     from rich.console import Console
 
+    from evenhand.bandits.metrics.comparison import compare_runs
     from evenhand.bandits.policies.spec import parse_specs
-    from evenhand.dashboards.terminal import measures_table, progress, rewards_table
+    from evenhand.dashboards.terminal import policy_tables, progress, rewards_table
     from evenhand.experiments.trials import compare, mean_summary
     from evenhand.streams.settings import load_settings
 
@@ -89,7 +90,8 @@ def simulate(
         print(json.dumps({"rounds_per_second": rate, "policies": summaries}))
     else:
         title = dataset.name + f", mean of {runs} runs" * (runs > 1)
-        Console().print(measures_table(summaries, title))
+        measured = {label: [run.measures for run in each] for label, each in results.items()}
+        Console().print(policy_tables(summaries, title, compare_runs(measured)))
         if experiment.slots > 1 or experiment.narrows_arms(dataset) or options.items == ALL:
             Console().print("", rewards_table(summaries))
     if report:

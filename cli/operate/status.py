@@ -1,12 +1,13 @@
 """`evenhand status`: how a name is doing."""
 
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from evenhand.cli.options.common import EmbeddedBroker, Json, Name, switch
 from evenhand.cli.text import print_json, print_table, printable, warn
 
 if TYPE_CHECKING:
+    from evenhand.bandits.metrics.segments import WorstSegment
     from evenhand.operations.ab_comparison import PolicyComparison
     from evenhand.operations.status import Status
     from evenhand.operations.unserved import UnservedReport
@@ -30,6 +31,10 @@ def status(
         return
     _show_pipeline(found)
     _show_policies(found)
+    playing = {label: each for label, each in found.policies.items() if each["rounds"]}
+    _show_catalogue(playing)
+    for label, each in playing.items():
+        _show_segments(label, each["worst_segments"])
     for label, report in (found.unserved or {}).items():
         _show_unserved(label, report)
     for warning in found.warnings:
@@ -67,11 +72,11 @@ def _show_pipeline(found: "Status") -> None:
 def _show_policies(found: "Status") -> None:
     from rich.console import Console
 
-    from evenhand.dashboards.terminal import measures_table
+    from evenhand.dashboards.terminal import policy_tables
 
     if found.policies:
         print()
-        Console().print(measures_table(found.policies, "Since the start"))
+        Console().print(policy_tables(found.policies, "Since the start", found.fair_comparison))
     if retired := [label for label, each in found.policies.items() if not each["serving"]]:
         print(f"No longer serving: {', '.join(retired)}")
     if found.comparisons:
@@ -87,6 +92,43 @@ def _verdict(comparison: "PolicyComparison") -> str:
     leader = comparison.policy if low > 0 else comparison.baseline if high < 0 else None
     verdict = f"{leader} is ahead" if leader else "no clear difference"
     return f"{comparison.difference:+.4f} ({low:+.4f} to {high:+.4f}), {verdict}"
+
+
+def _show_catalogue(policies: dict[str, dict[str, Any]]) -> None:
+    if policies:
+        print()
+        print_table(
+            ["<policy", "reward per round", "live arms", "coverage", "top 1%", "short rows"],
+            [
+                (
+                    label,
+                    f"{each['reward_per_round']:,.4f}",
+                    each["catalogue"].live_arms,
+                    f"{each['coverage']:.1%}",
+                    f"{each['catalogue'].top_share:.1%}",
+                    each["catalogue"].shortened_rows,
+                )
+                for label, each in policies.items()
+            ],
+        )
+        print("Top 1%: the share of shows that went to the most shown hundredth of the arms.")
+
+
+def _show_segments(label: str, segments: list["WorstSegment"]) -> None:
+    if not segments:
+        print(f"\n{label}: no segment does worse than the rest, beyond chance")
+        return
+    print(f"\n{label}: the segments that do worst, with 95% intervals")
+    for each in segments:
+        low, high = each.interval
+        size = f"{each.rounds:,} rounds ({each.share:.0%}), {each.users:,} users"
+        print(f"  {printable(each.name)}: {size}")
+        print(f"    accuracy {each.accuracy:.3f} ({low:.3f}-{high:.3f}), others {each.others:.3f}")
+        if each.offered:
+            offered = ", ".join(f"{arm.arm} {arm.share:.0%}" for arm in each.offered)
+            taken = ", ".join(f"{arm.arm} {arm.accuracy:.3f}" for arm in each.taken)
+            print(f"    offered most: {printable(offered)}")
+            print(f"    earns best: {printable(taken) or 'none of those most offered earns'}")
 
 
 def _show_unserved(label: str, report: "UnservedReport") -> None:

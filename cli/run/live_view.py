@@ -10,7 +10,8 @@ from pathlib import Path
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 
-from evenhand.dashboards.terminal import measures_table, rewards_table
+from evenhand.bandits.metrics.comparison import compare_policies
+from evenhand.dashboards.terminal import policy_tables, rewards_table
 from evenhand.replay.datasets import Dataset
 from evenhand.replay.producer import TrafficConfig
 from evenhand.replay.runner import ReplayResult, run_replay
@@ -35,7 +36,9 @@ def watch_replay(
 
     def table() -> RenderableType:
         figures, experiment = summaries(), traffic.experiment
-        main = measures_table(figures, f"{dataset.name}, {outcome.rate:,.0f} rounds a second")
+        title = f"{dataset.name}, {outcome.rate:,.0f} rounds a second"
+        comparison = compare_policies(outcome.measures, settings.unserved_rule())
+        main = policy_tables(figures, title, comparison)
         if experiment.slots > 1 or experiment.narrows_arms(dataset):
             return Group(main, "", rewards_table(figures))
         return main

@@ -1,6 +1,6 @@
 """The Quality dashboard: how well each policy serves users, and whom it leaves out."""
 
-from evenhand.bandits.metrics.measures import PERCENTILES
+from evenhand.bandits.metrics.true_rates import PERCENTILES
 from evenhand.dashboards.grafana.panels import PERCENT, Panel, bars, lines, side_by_side, when_empty
 
 _LIFETIME, _RECENT = "evenhand", "evenhand_recent"  # how each span's metrics begin

@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from kafka import KafkaConsumer
-from msgspec.structs import replace
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
-from evenhand.bandits.metrics.measures import PartitionCounts, PolicyMeasures, measure
+from evenhand.bandits.metrics.measures import PartitionCounts, PolicyMeasures, measure, plays_by_row
+from evenhand.bandits.numeric.layout import Ints
 from evenhand.streams.kafka import connections
 from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
@@ -36,7 +37,7 @@ class ShareReader:
         self._silence = _SILENCE_INTERVALS * max(1.0, settings.snapshot_interval)
         self._reported_at = [0.0] * partitions
         self._topics = Topics.of(settings.name)
-        self._summaries: dict[int, tuple[Any, int, Summary]] = {}
+        self._summaries: dict[int, tuple[Any, Summary]] = {}
         self._reader: KafkaConsumer = connections.consumer(
             settings, max_partition_fetch_bytes=4 << 20
         )
@@ -90,34 +91,44 @@ class ShareReader:
 
     def policy_measures(self, segments: Sequence[str] = ()) -> dict[str, PolicyMeasures]:
         """Merge the partitions' counts, for each policy that serves or has served."""
-        summaries = [self._summary(partition) for partition in self.shares.latest()]
-        arms, columns = self.catalogue.arms.offered(), self.catalogue.columns.names
         scale = next((m.config.reward_range for m in self.shares.latest().values()), (0.0, 1.0))
-        policy_measures = {}
-        for label in dict.fromkeys(label for summary in summaries for label in summary):
-            lifetime, recent = zip(
-                *(each[label] for each in summaries if label in each), strict=True
+        now = self.shares.traffic_clock().now(time.time)
+        return {
+            label: PolicyMeasures(
+                *(measure(span, self.catalogue, segments, scale, now) for span in spans)
             )
-            policy_measures[label] = PolicyMeasures(
-                *(measure(span, arms, columns, segments, scale) for span in (lifetime, recent))
-            )
-        return policy_measures
+            for label, spans in self._counts().items()
+        }
+
+    def serving(self) -> set[str]:
+        """Return the labels of the policies that some partition still runs."""
+        return {label for each in self.shares.latest().values() for label in each.config.serving}
+
+    def arm_plays(self) -> Ints:
+        """Return the settled plays of all policies, by row."""
+        counts = (each for lifetime, _ in self._counts().values() for each in lifetime)
+        return plays_by_row(counts, self.catalogue.arms)
+
+    def _counts(self) -> dict[str, list[tuple[PartitionCounts, ...]]]:
+        """Return each policy's counts by span, lifetime and then recent, and then by partition."""
+        summaries = [self._summary(partition) for partition in self.shares.latest()]
+        return {
+            label: list(zip(*(each[label] for each in summaries if label in each), strict=True))
+            for label in dict.fromkeys(label for summary in summaries for label in summary)
+        }
 
     def _summary(self, partition: int) -> Summary:
         share = self.shares[partition]
         assert share.manifest is not None
         version = (share.manifest.epoch, share.manifest.streams[SUMMARY])
-        held, as_of, summary = self._summaries.get(partition, (None, 0, {}))
+        held, summary = self._summaries.get(partition, (None, {}))
         is_known = share.manifest.progress.catalogue_version <= self.catalogue.version
         if version != held and is_known and share.is_whole():
             [summary] = share.segments(SUMMARY, Summary)
-            as_of = share.manifest.progress.catalogue_version
-            self._summaries[partition] = version, as_of, summary
-
-        def by_arm(counts: PartitionCounts) -> PartitionCounts:
-            return replace(counts, arm_plays=self.catalogue.arms.by_arm(counts.arm_plays, as_of))
-
-        return {label: (by_arm(both[0]), by_arm(both[1])) for label, both in summary.items()}
+            for counts in chain(*summary.values()):
+                counts.catalogue_version = share.manifest.progress.catalogue_version
+            self._summaries[partition] = version, summary
+        return summary
 
     def _take(self, records: Iterable[Any]) -> None:
         for record in records:

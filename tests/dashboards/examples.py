@@ -2,6 +2,12 @@
 
 import math
 
+import numpy as np
+
+from evenhand.bandits.catalogue.catalogue import Catalogue
+from evenhand.bandits.catalogue.change import CatalogueChange
+from evenhand.bandits.metrics.counts import user_cells
+from evenhand.bandits.metrics.difference import UserSums
 from evenhand.bandits.metrics.measures import BINS, PartitionCounts, PolicyMeasures, measure
 
 
@@ -12,6 +18,7 @@ def measures(accuracies=(0, 0.5, 1, 1), plays=None, segments=None, members=None)
     histogram = [0] * (BINS + 1)
     for accuracy in accuracies:
         histogram[math.ceil(accuracy * BINS)] += 1
+    users = np.array([(10, 10 * accuracy) for accuracy in accuracies], float).reshape(-1, 2)
     counts = PartitionCounts(
         rounds=10 * len(accuracies),
         reward=10 * sum(accuracies),
@@ -19,12 +26,16 @@ def measures(accuracies=(0, 0.5, 1, 1), plays=None, segments=None, members=None)
         histogram=histogram,
         judged_users=len(accuracies),
         unserved_users=list(accuracies).count(0),
-        column_rounds=[rounds for rounds, _ in segments.values()],
-        column_reward=[reward for _, reward in segments.values()],
+        column_rounds=[0, *(rounds for rounds, _ in segments.values())],
+        column_reward=[0, *(reward for _, reward in segments.values())],
+        user_sums=UserSums.of(*users.T),
+        user_cells=user_cells(users),
         member_rounds=members or {},
     )
+    catalogue = Catalogue()
     columns = [f"city={city}" for city in segments]
-    return measure([counts], dict.fromkeys(plays, True), columns, ["city"] if segments else [])
+    catalogue.apply(CatalogueChange(offer=list(plays), columns=columns, max_arms=10**6))
+    return measure([counts], catalogue, ["city"] if segments else [])
 
 
 def measured(*arguments, recent=None, **options):

@@ -145,7 +145,8 @@ def test_a_role_serves_the_metrics_that_the_docs_list_and_no_others(role):
     section = DOCS.read_text().split(f"### From {role}")[1].split("\n#")[0]
     listed = set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^\| (`.*?) \|", section))))
     if role == "the monitor":
-        gauges = listed - {"rounds_total", "reward_total", "member_rounds"}
+        since_start = r".*_total|member_rounds|serving|first_show_seconds|worst_segment_.*"
+        gauges = {metric for metric in listed if not re.fullmatch(since_start, metric)}
         listed |= {f"recent_{metric}" for metric in (*gauges, "rounds")}
     text = generate_latest(roles()[role]).decode()
     assert set(re.findall(r"# TYPE evenhand_(\w+)", text)) == listed

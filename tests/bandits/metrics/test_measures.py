@@ -5,7 +5,8 @@ from evenhand import Recommender
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.join.pending_decision import PendingDecision
-from evenhand.bandits.metrics.measures import PERCENTILES, UnservedRule, measure
+from evenhand.bandits.metrics.measures import UnservedRule, measure
+from evenhand.bandits.metrics.true_rates import PERCENTILES
 from evenhand.bandits.policies.spec import parse_spec
 from evenhand.bandits.state.model_registry import ModelRegistry
 from evenhand.bandits.state.policy_partition import PolicyPartition
@@ -43,8 +44,7 @@ def test_merged_partitions_give_the_figures_of_the_whole():
         counts.append(
             policy_partition.counts(UnservedRule(), others=(len(elsewhere), elsewhere.sum()))
         )
-    catalogue = registry.catalogue
-    found = measure(counts, catalogue.arms.offered(), catalogue.columns.names, ["city"])
+    found = measure(counts, registry.catalogue, ["city"])
 
     visits, plays = np.bincount(users), np.bincount(arms)
     accuracies = np.bincount(users, rewards) / visits
@@ -68,9 +68,7 @@ def test_a_collapse_shows_in_the_recent_figures_and_hardly_in_the_lifetime_ones(
     for round_ in range(40):
         settle(registry, policy_partition, round_ % 10, "a", 0.0, period=9 + round_ // 20)
     lifetime, recent, later = (
-        measure(
-            [policy_partition.counts(UnservedRule(), *period)], registry.catalogue.arms.offered()
-        )
+        measure([policy_partition.counts(UnservedRule(), *period)], registry.catalogue)
         for period in ((), (10,), (12,))
     )
     assert lifetime.accuracy > 0.95 and lifetime.diversity > 0.9

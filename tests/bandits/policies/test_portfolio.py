@@ -5,7 +5,8 @@ import pytest
 
 from evenhand import Recommender
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.metrics.measures import UnservedRule, diversity
+from evenhand.bandits.metrics.arm_use import diversity
+from evenhand.bandits.metrics.measures import UnservedRule
 from evenhand.bandits.numeric.layout import ARMS, USERS, allocate, bind, described
 from evenhand.bandits.policies.components.criteria import criteria
 from evenhand.bandits.policies.components.member_selector import member_selector
