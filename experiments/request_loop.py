@@ -1,15 +1,21 @@
-"""One run, request by request through a `Recommender`: for rules, lifetimes and a history."""
+"""One run, request by request through a `Recommender`: for all that one kernel cannot play."""
 
 from collections import deque
+from copy import deepcopy
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
+from evenhand.bandits.catalogue.candidates import rows_of
 from evenhand.bandits.decision import Decision
+from evenhand.bandits.inputs.rules import Rules
 from evenhand.bandits.metrics.measures import Measures
 from evenhand.bandits.recommender import Recommender
+from evenhand.experiments.python_policy import PolicyRequest, PythonPolicy, PythonPolicySpec
 from evenhand.replay.environment import RewardFunction
 from evenhand.replay.experiment import RunResult
-from evenhand.replay.traffic import ReplayedRequest, Traffic
+from evenhand.replay.traffic import Arm, ReplayedRequest, Traffic
 
 
 class SimulatedRecommender(Recommender):
@@ -20,14 +26,17 @@ class SimulatedRecommender(Recommender):
         self._slots = experiment.slots
         super().__init__(
             policy,
-            traffic.arms(),
-            traffic.seed,
+            seed=traffic.seed,
             wait=experiment.delay + 1,
             max_arms=traffic.max_arms,
             max_shows=experiment.max_shows or None,
         )
-        if history := traffic.history():
-            self.import_interactions(history)
+
+    def offer(self, arms: list[Arm]) -> None:
+        self.add_arms(arms)
+
+    def learn_history(self, history: list[tuple[str, str]]) -> None:
+        self.import_interactions(history)
 
     def serve(self, request: ReplayedRequest) -> Decision:
         _, _, user, features, time, eligible, _ = request
@@ -40,6 +49,56 @@ class SimulatedRecommender(Recommender):
         return self._measures()
 
 
+class PythonRecommender(SimulatedRecommender):
+    """Pins the rows that a policy in plain Python chooses, so the rules and measures are shared."""
+
+    def __init__(self, spec: PythonPolicySpec, traffic: Traffic) -> None:
+        super().__init__("random", traffic)
+        self._policy, self._random = PythonPolicy(spec), traffic.policy_generator()
+        self._arm_features: dict[str, dict[str, Any]] = {}
+        self._published: dict[str, float] = {}
+        self._asked: dict[str, PolicyRequest] = {}  # by the id of an open decision
+
+    def offer(self, arms: list[Arm]) -> None:
+        super().offer(arms)
+        self._arm_features |= {arm["id"]: deepcopy(arm["features"]) for arm in arms}
+        self._published |= {arm["id"]: arm["published"] for arm in arms if "published" in arm}
+        self._ids = np.array(self._registry.catalogue.arms.ids, object)
+
+    def learn_history(self, history: list[tuple[str, str]]) -> None:
+        self._policy.import_interactions(history)  # its users never come, so no rule needs it
+
+    def serve(self, request: ReplayedRequest) -> Decision:
+        _, _, user, features, time, eligible, _ = request
+        catalogue, partition = self._registry.catalogue, self._partition
+        rules = Rules(max_shows=self._options.max_shows, time=time)
+        named = None if eligible is None else rows_of(catalogue, eligible)
+        rows = partition.allowed_rows(partition.row_of(user), named, rules)
+        if not len(rows):
+            return super().serve(request)
+        asked = PolicyRequest(
+            user=user,
+            features=dict(features),
+            arms=self._ids[rows].tolist(),
+            slots=min(self._slots, len(rows)),
+            arm_features=MappingProxyType(self._arm_features),
+            time=time,
+            published=MappingProxyType(self._published),
+            random=self._random,
+        )
+        row = self._policy.choose(asked, lambda arm: catalogue.arms.row_of.get(arm, -1) in rows)
+        decision = self.decide(
+            user, features, eligible=row, pinned=row, slots=self._slots, min_slots=1, time=time
+        )
+        self._asked[decision.id] = asked
+        return decision
+
+    def settle(self, decision: Decision, rewards: list[float]) -> None:
+        super().settle(decision, rewards)
+        by_arm = dict(zip(decision.arms, rewards, strict=True))
+        self._policy.learn(self._asked.pop(decision.id), by_arm)
+
+
 def play_requests(recommender: SimulatedRecommender, traffic: Traffic) -> RunResult:
     experiment = traffic.experiment
     reward_of = RewardFunction(traffic.dataset, traffic.seed, experiment.drift, experiment.flip)
@@ -47,9 +106,12 @@ def play_requests(recommender: SimulatedRecommender, traffic: Traffic) -> RunRes
     ends, totals = set(times.tolist()), []
     earned = expected_first = expected_row = 0.0
     waiting: deque[tuple[int, Decision, list[float]]] = deque()
+    recommender.offer(traffic.arms())
+    if history := traffic.history():
+        recommender.learn_history(history)
     for request in traffic.requests():
         if request.new_arms:
-            recommender.add_arms(request.new_arms)
+            recommender.offer(request.new_arms)
         decision = recommender.serve(request)
         if decision.arms:  # a user who has seen everything gets an empty row, which is no round
             shown = request.round, request.row, decision.arms

@@ -11,7 +11,7 @@ from threading import Thread
 from typing import Any, NamedTuple
 
 from evenhand.bandits.errors import Failure
-from evenhand.bandits.policies.spec import parse_specs
+from evenhand.experiments.python_policy import PythonPolicySpec, parse_policies
 from evenhand.experiments.simulation import simulate
 from evenhand.replay.datasets import Dataset
 from evenhand.replay.experiment import Experiment, RunResult
@@ -39,25 +39,49 @@ def run_trials(dataset: Dataset, trials: Sequence[Trial]) -> Iterator[tuple[Tria
     if processes > 1 and work * len(dataset.arms) >= _WORTH_A_POOL:
         yield from _run_in_pool(dataset, trials, processes)
     else:
-        yield from ((trial, simulate(dataset, *trial)) for trial in trials)
+        yield from run_in_turn(dataset, trials)
+
+
+def run_in_turn(dataset: Dataset, trials: Sequence[Trial]) -> Iterator[tuple[Trial, RunResult]]:
+    return ((trial, simulate(dataset, *trial)) for trial in trials)
 
 
 def compare(
     dataset: Dataset,
-    policies: Sequence[str],
+    policies: Any,
     experiment: Experiment,
     seeds: range,
     advance: Callable[[int], None] = lambda rounds: None,
     runner: TrialRunner = run_trials,
 ) -> Results:
-    """Run each policy once for each seed, so that all meet the same users and the same luck."""
-    specs = parse_specs(policies)
-    trials = [Trial(policy, experiment, seed) for seed in seeds for policy in policies]
+    """Run each policy once for each seed, so that all meet the same users and the same luck.
+
+    `policies` are as `parse_policies` takes them. Those in plain Python run first, and in this
+    process, where their errors show at once and a debugger can reach them.
+    """
+    specs = parse_policies(policies)
+    results: Results = {label: [] for label in specs}
+    texts = {}
+    for label, spec in specs.items():
+        if not isinstance(spec, PythonPolicySpec):
+            texts[label] = spec.text
+            continue
+        for seed in seeds:
+            results[label].append(simulate(dataset, spec, experiment, seed))
+            advance(experiment.rounds)
+    trials = [Trial(text, experiment, seed) for seed in seeds for text in texts.values()]
     runs = {}
     for trial, run in runner(dataset, trials):
         runs[trial.policy, trial.seed] = run
         advance(experiment.rounds)
-    return {label: [runs[spec.text, seed] for seed in seeds] for label, spec in specs.items()}
+    return results | {label: [runs[text, seed] for seed in seeds] for label, text in texts.items()}
+
+
+def summarise(results: Results, seconds: float) -> dict[str, Any]:
+    """Return what `simulate --json` prints."""
+    rounds = sum(run.measures.rounds for runs in results.values() for run in runs)
+    summaries = {label: mean_summary(runs) for label, runs in results.items()}
+    return {"rounds_per_second": round(rounds / seconds), "policies": summaries}
 
 
 def mean_summary(runs: Sequence[RunResult]) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """What a run is made of, and what comes of it, whether it is replayed or simulated."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,6 +18,7 @@ from evenhand.replay.datasets.dataset import Dataset
 _CURVE_POINTS = 200
 _MOST_VISITS = 50_000_000  # of all users, whose order is drawn at once
 
+_Fields = TypeVar("_Fields")
 _Count = Annotated[int, Meta(ge=0, le=2**62)]
 _Positive = Annotated[int, Meta(ge=1, le=2**62)]
 
@@ -62,14 +65,10 @@ class Experiment:
 
 def plan_experiment(dataset: Dataset, **fields: Any) -> Experiment:
     """Check the fields of an experiment. Those that are None take the dataset's own defaults."""
-    given = {name: plain(value) for name, value in fields.items() if value is not None}
+    given = {name: value for name, value in fields.items() if value is not None}
     if "rounds" in given and given.setdefault("visits", 0):
         raise InvalidInput("--visits sets the number of rounds, so give it or --rounds, not both")
-    try:
-        experiment = msgspec.convert({**dataset.defaults, **given}, Experiment)
-    except msgspec.ValidationError as error:
-        problem, _, name = str(error).rstrip("`").partition(" - at `$.")
-        raise InvalidInput(f"{name} is {given[name]!r:.60}: {problem}", name) from None
+    experiment = convert_fields({**dataset.defaults, **given}, Experiment)
     slots, arms = experiment.slots, len(dataset.arms)
     if experiment.candidates and not slots <= experiment.candidates <= arms:
         raise InvalidInput(
@@ -85,6 +84,17 @@ def plan_experiment(dataset: Dataset, **fields: Any) -> Experiment:
             f"{_MOST_VISITS:,}; lower --visits, or give --rounds"
         )
     return replace(experiment, rounds=users * experiment.visits)
+
+
+def convert_fields(fields: Mapping[str, Any], kind: type[_Fields]) -> _Fields:
+    """Build a dataclass from a caller's values, or say which of them does not fit its field."""
+    given = {name: plain(value) for name, value in fields.items()}
+    try:
+        return msgspec.convert(given, kind, dec_hook=lambda _, path: Path(path))
+    except msgspec.ValidationError as error:
+        problem, _, name = str(error).rstrip("`").partition(" - at `$.")
+        value = f"{name} is {given[name]!r:.60}: " if name else ""
+        raise InvalidInput(value + problem, name or "options") from None
 
 
 @dataclass(frozen=True)

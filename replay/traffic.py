@@ -21,7 +21,7 @@ Arm = dict[str, Any]  # as `add_arms` takes it: `id`, `features`, and any `publi
 
 _ROWS_AT_ONCE = 1 << 16
 _ARMS_AT_ONCE = 12  # of those still to be published, since each change to a catalogue has a cost
-_ROWS, _CANDIDATES = 0, 2  # the seed's streams; the environment has 1
+_ROWS, _CANDIDATES, _POLICY = 0, 2, 3  # the seed's streams; the environment has 1
 
 
 class ReplayedRequest(NamedTuple):
@@ -56,6 +56,10 @@ class Traffic:
         places, arms = csr_array(dataset.payoffs)[rows].nonzero()
         pairs = zip(dataset.row_users[rows[places]].tolist(), arms.tolist(), strict=True)
         return [(dataset.users[user], dataset.arms[arm]) for user, arm in pairs]
+
+    def policy_generator(self) -> np.random.Generator:
+        """Return draws for a policy's own use, which have nothing in common with the traffic's."""
+        return np.random.default_rng([self.seed, _POLICY])
 
     def rows(self) -> Iterator[Ints]:
         """Yield the row of each round, many at a time and without end."""

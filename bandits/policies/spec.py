@@ -11,6 +11,10 @@ from evenhand.bandits.inputs.ids import as_id
 from evenhand.bandits.policies import POLICIES
 from evenhand.bandits.policies.base import Policy
 
+_PYTHON_PATH = re.compile(
+    r"((?P<label>[^:=]+)=)?(?P<module>[^\W\d][\w-]*(\.\w+)*):(?P<name>[^\W\d]\w*)"
+)
+
 
 class PolicySpec(NamedTuple):
     text: str
@@ -21,6 +25,12 @@ class PolicySpec(NamedTuple):
     def structure(self) -> dict[str, Any]:
         """Return what stored state depends on, and must therefore stay as it is."""
         return {"policy": self.name, "list": self.policy.list, **self.policy.structure()}
+
+
+def python_path(text: str) -> re.Match[str] | None:
+    """Read a policy in plain Python, written `module:Class` or `label=module:Class`."""
+    path = _PYTHON_PATH.fullmatch(text)
+    return path if path and path["module"] not in POLICIES else None
 
 
 def parse_spec(text: str) -> PolicySpec:
@@ -36,6 +46,10 @@ def parse_spec(text: str) -> PolicySpec:
         if label and (first := re.split(r"[\s,;(]", label)[0]) in POLICIES and first != label:
             problem = f"policy {text!r}: parameters follow a colon, as in {first}:NAME=VALUE"
             raise InvalidInput(problem, "policy")
+        if python_path(text):
+            problem = f"{text!r} names a policy in plain Python, which runs only when given to"
+            hint = unknown("policy", name, POLICIES)
+            raise InvalidInput(f"{problem} simulate or evaluate; here it is an {hint}", "policy")
         raise unknown("policy", name, POLICIES, "policy")
     parameters: dict[str, str] = {}
     for item in filter(str.strip, tail.split(",")):

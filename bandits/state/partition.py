@@ -110,6 +110,11 @@ class Partition:
             is_new |= policy.observe(rows, arms)
         return int(np.count_nonzero(is_new))
 
+    def allowed_rows(self, user: int, eligible: Ints | None, rules: Rules) -> Ints:
+        """Return every row that the rules leave, for a policy that chooses outside the kernels."""
+        blocked = self._blocked(user, rules)
+        return select_candidates(self.registry.catalogue, eligible, 1, rules, blocked).others
+
     def count_shows(self, round_: PendingDecision, shows: int) -> None:
         """Count a round that was chosen elsewhere, or with -1 give back one that was not shown."""
         policy = self.policies[round_.policy]

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.cli.options.common import Json, Policies, Seed
+from evenhand.cli.options.common import AnyPolicies, Json, Seed
 from evenhand.cli.options.logs import Arm, Ignore, LogPath, Propensity, Reward, RewardRange, User
 
 _POLICIES = ["random", "linucb", "personal"]
@@ -15,7 +15,7 @@ _POLICIES = ["random", "linucb", "personal"]
 
 def evaluate(
     path: LogPath,
-    policies: Policies = None,
+    policies: AnyPolicies = None,
     frozen: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="A saved Recommender, which learns nothing more. Repeatable."),
@@ -33,17 +33,19 @@ def evaluate(
     import msgspec
     from rich.console import Console
 
-    from evenhand.bandits.policies.spec import parse_specs
     from evenhand.dashboards.terminal import progress
     from evenhand.experiments import evaluation
     from evenhand.experiments.evaluation.display import display
     from evenhand.experiments.evaluation.target_policy import PolicySource, read_frozen
     from evenhand.experiments.evaluation.usable_log import UsableLog
+    from evenhand.experiments.python_policy import PythonPolicySpec, parse_policies
     from evenhand.replay.logs import LogColumns, open_log
     from evenhand.streams.settings import load_settings
 
     settings = load_settings(reward_range=reward_range)
-    sources: dict[str, PolicySource] = {**parse_specs(policies or ([] if frozen else _POLICIES))}
+    sources: dict[str, PolicySource | PythonPolicySpec] = {}
+    if policies or not frozen:
+        sources |= parse_policies(policies or _POLICIES)
     for file in frozen or ():
         if str(file) in sources:
             raise InvalidInput(f"two policies have the label {str(file)!r}")

@@ -9,11 +9,11 @@ from typer import Context, Option
 
 from evenhand.cli.options.common import (
     COMPARED,
+    AnyPolicies,
     Drift,
     Flip,
     InOrder,
     Json,
-    Policies,
     Report,
     Rounds,
     Seed,
@@ -29,7 +29,7 @@ from evenhand.replay.dataset_options import ALL
 def simulate(
     context: Context,
     source: Source,
-    policies: Policies = None,
+    policies: AnyPolicies = None,
     rounds: Rounds = 100_000,
     seed: Seed = 0,
     runs: Annotated[int, Option(min=1, max=10_000, help="Average over this many seeds.")] = 1,
@@ -54,11 +54,13 @@ def simulate(
     from evenhand.bandits.metrics.comparison import compare_runs
     from evenhand.bandits.policies.spec import parse_specs
     from evenhand.dashboards.terminal import policy_tables, progress, rewards_table
-    from evenhand.experiments.trials import compare, mean_summary
+    from evenhand.experiments.python_policy import parse_policies
+    from evenhand.experiments.trials import compare, summarise
     from evenhand.streams.settings import load_settings
 
-    policies = list(load_settings({"policy": COMPARED}, policy=policies).policy)
-    parse_specs(policies)
+    chosen = load_settings({"policy": COMPARED}, policy=policies).policy
+    # Only a flag may name code to import. The settings are also a worker's, which runs none.
+    specs = parse_policies(chosen) if policies else parse_specs(chosen)
     if report:
         from evenhand.experiments.reports.comparison import check_report_path, write_report
 
@@ -78,17 +80,17 @@ def simulate(
         visits=visits,
         candidates=candidates,
     )
-    total = experiment.rounds * runs * len(policies)
+    total = experiment.rounds * runs * len(specs)
 
     start = time.perf_counter()
     with progress(dataset.name, total) as advance:
-        results = compare(dataset, policies, experiment, range(seed, seed + runs), advance)
-    rate = round(total / (time.perf_counter() - start))
+        results = compare(dataset, chosen, experiment, range(seed, seed + runs), advance)
+    summary = summarise(results, time.perf_counter() - start)
 
-    summaries = {label: mean_summary(results[label]) for label in results}
     if as_json:
-        print(json.dumps({"rounds_per_second": rate, "policies": summaries}))
+        print(json.dumps(summary))
     else:
+        summaries = summary["policies"]
         title = dataset.name + f", mean of {runs} runs" * (runs > 1)
         measured = {label: [run.measures for run in each] for label, each in results.items()}
         Console().print(policy_tables(summaries, title, compare_runs(measured)))

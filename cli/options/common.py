@@ -37,6 +37,14 @@ Policies = Annotated[
     list[str] | None,
     Option("--policy", metavar="POLICY", help="Such as linucb or main=linucb:alpha=1. Repeatable."),
 ]
+AnyPolicies = Annotated[
+    list[str] | None,
+    Option(
+        "--policy",
+        metavar="POLICY",
+        help="Such as linucb, main=linucb:alpha=1, or your own module:Class. Repeatable.",
+    ),
+]
 Seed = Annotated[int, Option(min=0, max=2**62, help="Fixes the random draws.")]
 Json = Annotated[bool, switch("--json", "Print only JSON on standard output.")]
 Patience = Annotated[

@@ -8,8 +8,10 @@ import numpy as np
 from evenhand.bandits.state.saved import SavedRecommender
 from evenhand.experiments.evaluation import diagnostics, estimators, passes, reward_models
 from evenhand.experiments.evaluation.estimators import Estimate
+from evenhand.experiments.evaluation.python_target import PythonTarget
 from evenhand.experiments.evaluation.target_policy import PolicySource, TargetPolicy
 from evenhand.experiments.evaluation.usable_log import UsableLog
+from evenhand.experiments.python_policy import PythonPolicySpec
 from evenhand.replay.logs import RoundSource
 from evenhand.streams.settings import Settings
 
@@ -40,16 +42,19 @@ class Evaluation(msgspec.Struct):
 
 def evaluate(
     log: RoundSource | UsableLog,
-    sources: Mapping[str, PolicySource],
+    sources: Mapping[str, PolicySource | PythonPolicySpec],
     seed: int = 0,
     settings: Settings = _DEFAULTS,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Evaluation:
     """Evaluate policies by label, or raise InvalidInput if the log can say nothing about any."""
 
-    def start(source: PolicySource, stream: int) -> TargetPolicy:
+    def start(source: PolicySource | PythonPolicySpec, stream: int) -> passes.Target:
         # A generator each, so that no result depends on which other policies are listed.
-        return TargetPolicy(source, settings, np.random.default_rng([seed, stream]), departures)
+        random = np.random.default_rng([seed, stream])
+        if isinstance(source, PythonPolicySpec):
+            return PythonTarget(source, random)
+        return TargetPolicy(source, settings, random, departures)
 
     log = log if isinstance(log, UsableLog) else UsableLog(log)
     rewards, propensities = log.rewards, log.propensities
@@ -57,7 +62,8 @@ def evaluate(
     departures = log.last_offered if len(log.last_offered) > settings.max_arms else {}
     reward_model: reward_models.RewardModel = reward_models.MeanRewardModel(log.last_offered)
     if len(log.last_offered) <= reward_models.MOST_ARMS_WITH_FEATURES:
-        reward_model = reward_models.FeatureRewardModel(start(reward_models.REGRESSION, 1))
+        regression = reward_models.REGRESSION, settings, np.random.default_rng([seed, 1])
+        reward_model = reward_models.FeatureRewardModel(TargetPolicy(*regression, departures))
     targets = [start(source, 1) for source in sources.values()]
     scores = passes.score_rounds(log, targets, reward_model, advance)
     del targets, reward_model

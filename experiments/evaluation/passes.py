@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.numeric.layout import Floats
+from evenhand.experiments.evaluation.python_target import PythonTarget
 from evenhand.experiments.evaluation.reward_models import RewardModel
 from evenhand.experiments.evaluation.target_policy import TargetPolicy
 from evenhand.experiments.evaluation.usable_log import UsableLog
+
+Target = TargetPolicy | PythonTarget
 
 
 class RoundScores(NamedTuple):
@@ -25,7 +28,7 @@ class RoundScores(NamedTuple):
 
 def score_rounds(
     log: UsableLog,
-    targets: Sequence[TargetPolicy],
+    targets: Sequence[Target],
     reward_model: RewardModel,
     advance: Callable[[int], None],
 ) -> RoundScores:
@@ -54,9 +57,7 @@ def score_rounds(
     return scores
 
 
-def replay(
-    log: UsableLog, targets: Sequence[TargetPolicy], sampled: NDArray[np.bool_]
-) -> list[Floats]:
+def replay(log: UsableLog, targets: Sequence[Target], sampled: NDArray[np.bool_]) -> list[Floats]:
     """Return each policy's rewards in the rounds where it chose as the log did, and learn those.
 
     That needs every arm to be shown equally often, which the `sampled` rounds must ensure.

@@ -11,17 +11,21 @@ if TYPE_CHECKING:
     from evenhand.bandits.decision import Decision
     from evenhand.bandits.errors import InvalidInput
     from evenhand.bandits.recommender import Recommender
+    from evenhand.experiments.api import simulate
+    from evenhand.experiments.python_policy import PolicyRequest
     from evenhand.replay.logs import read_log
     from evenhand.streams.client.blocking import Client
 
-__all__ = ["Client", "Decision", "InvalidInput", "Recommender", "read_log"]
+__all__ = ["Client", "Decision", "InvalidInput", "PolicyRequest", "Recommender", "read_log", "simulate"]
 
 _HOMES = {
     "Client": "streams.client.blocking",
     "Decision": "bandits.decision",
     "InvalidInput": "bandits.errors",
+    "PolicyRequest": "experiments.python_policy",
     "Recommender": "bandits.recommender",
     "read_log": "replay.logs",
+    "simulate": "experiments.api",
 }
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from evenhand.experiments.request_loop import SimulatedRecommender, play_requests
 from evenhand.experiments.simulation import simulate
-from evenhand.replay.datasets import load_dataset
+from evenhand.replay.datasets import DatasetOptions, load_dataset
 from evenhand.replay.experiment import Experiment, plan_experiment
 from evenhand.replay.traffic import Traffic
 
@@ -24,6 +24,14 @@ def test_a_user_who_has_seen_every_arm_gets_no_more_rounds():
     control = load_dataset("control")
     run = simulate(control, "ucb", plan_experiment(control, visits=5, max_shows=1, delay=3))
     assert (run.measures.rounds, run.measures.reward) == (4000, 1000)  # each likes one arm of four
+
+
+def test_a_history_teaches_the_policy_and_stays_out_of_the_measures(tmp_path):
+    lines = [f"{user},{item},{5 if item == 7 else 1}" for user in range(10) for item in range(20)]
+    (tmp_path / "r.csv").write_text("\n".join(lines))
+    dataset = load_dataset(str(tmp_path / "r.csv"), DatasetOptions(items="all", history=0.8))
+    measures = simulate(dataset, "popular", plan_experiment(dataset, visits=1)).measures
+    assert (measures.rounds, measures.users, measures.accuracy) == (2, 2, 1)
 
 
 def test_random_rows_of_news_earn_what_the_live_articles_average():
