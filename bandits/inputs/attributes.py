@@ -70,6 +70,6 @@ def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Value]]:
             yield from _leaves(shortened(f"{name}.{key}" if depth else str(key)), inner, depth + 1)
     elif isinstance(value, list | tuple):
         is_vector = len(value) > _LONGEST_NUMBER_LIST
-        for item in value:
+        for item in () if is_vector and set(map(type, value)) <= {int, float} else value:
             if not is_vector or isinstance(item, str | Mapping):
                 yield from _leaves(name, item, depth + 1)

@@ -6,6 +6,7 @@ generator of numpy's, and adds in a fixed order.
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from types import NoneType
 from typing import Any
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 # The names of the columns that all vectors share. A narrower projection uses the first of them.
 VECTOR_COLUMNS = tuple(f"(vector)[{place}]" for place in range(24))
 
+_LONGEST_REMEMBERED = 8192
 _ITEMS = (int, float, np.integer, np.floating, np.bool_, NoneType)
 
 
@@ -41,11 +43,19 @@ def project(name: str, numbers: NDArray[np.float64], width: int, length: float) 
     ----------
     Weinberger, Dasgupta, Langford, Smola and Attenberg (2009), arXiv:0902.2206.
     """
-    words = _random_words(xxhash.xxh3_64_intdigest(name.encode()), len(numbers))
-    halves = np.bincount((words % np.uint64(2 * width)).astype(np.intp), numbers, 2 * width)
+    find = _usual_buckets if len(numbers) <= _LONGEST_REMEMBERED else _buckets
+    halves = np.bincount(find(name, len(numbers), 2 * width), numbers, 2 * width)
     sums: list[float] = (halves[:width] - halves[width:]).tolist()
     scale = length / max(1.0, math.sqrt(math.fsum(each * each for each in sums)))
     return [each * scale for each in sums]
+
+
+def _buckets(name: str, count: int, buckets: int) -> NDArray[np.intp]:
+    words = _random_words(xxhash.xxh3_64_intdigest(name.encode()), count)
+    return (words % np.uint64(buckets)).astype(np.intp)
+
+
+_usual_buckets = lru_cache(16)(_buckets)
 
 
 def _random_words(seed: int, count: int) -> NDArray[np.uint64]:
