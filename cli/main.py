@@ -30,6 +30,7 @@ _COMMANDS: dict[str, dict[str, str]] = {
     },
     "Operate": {
         "status": "operate.status",
+        "compare": "operate.compare",
         "audit": "operate.audit",
         "explain": "operate.explain",
         "arms": "operate.arms",

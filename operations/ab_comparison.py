@@ -5,13 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from scipy.special import stdtrit
 
+from evenhand.bandits.metrics.difference import UserSums, critical_value, difference_interval
 from evenhand.bandits.numeric.layout import Floats
-
-# Below these, the normal approximation would promise more than it keeps.
-_LEAST_USERS = 30
-_LEAST_REWARDED = 10
 
 
 class RewardSample(NamedTuple):
@@ -23,49 +19,37 @@ class RewardSample(NamedTuple):
 
 
 class PolicyComparison(msgspec.Struct):
-    """`policy`'s accuracy less `baseline`'s. The interval is None while it is too early."""
+    """`policy`'s mean reward less `baseline`'s. The intervals are None while it is too early."""
 
     policy: str
     baseline: str
     difference: float | None
-    interval: tuple[float, float] | None  # 95%
+    interval: tuple[float, float] | None
     paired_users: int  # who were served by both
+    relative: float | None = None  # the difference as a share of the baseline, if that is above 0
+    relative_interval: tuple[float, float] | None = None
 
 
-def compare(policy: str, baseline: str, samples: dict[str, RewardSample]) -> PolicyComparison:
-    """Estimate the difference in reward per round by the delta method, clustered by user.
+def compare(
+    policy: str, baseline: str, samples: dict[str, RewardSample], level: float = 0.95
+) -> PolicyComparison:
+    """Estimate the difference in reward per round, as `difference.py` describes.
 
-        μ = Σr/N        z = (r − μn)/N        Var(μ₁ − μ₂) = Σ (z₁ − z₂)²
-
-    n and r are one user's rounds and reward, and N counts all rounds. A user who met only one
-    policy has z = 0 under the other, so one formula serves an A/B split and a paired replay. A
-    round with no user is an observation by itself.
+    A user who met only one policy adds nothing to the covariance, so one formula serves an A/B
+    split and a paired replay.
     """
-    both = ours, theirs = samples[policy], samples[baseline]
-    paired = int(np.count_nonzero(ours.users[:, 0] * theirs.users[:, 0]))
+    both = samples[policy], samples[baseline]
+    ours, theirs = (UserSums.of(*s.users.T).with_anonymous(s.rounds, s.reward) for s in both)
+    paired = int(np.count_nonzero(both[0].users[:, 0] * both[1].users[:, 0]))
     if not (ours.rounds and theirs.rounds):
         return PolicyComparison(policy, baseline, None, None, paired)
-    difference = ours.reward / ours.rounds - theirs.reward / theirs.rounds
-    sizes, rewarded = zip(*map(_observations, both), strict=True)
-    fewest = min(sizes)
-    # Each side is judged by the pooled rate, or a policy that earns nothing would wait for ever.
-    if fewest < _LEAST_USERS or fewest * sum(rewarded) / sum(sizes) < _LEAST_REWARDED:
-        return PolicyComparison(policy, baseline, difference, None, paired)
-    variance = np.sum((_influence(ours) - _influence(theirs)) ** 2) + sum(map(_anonymous, both))
-    margin = float(stdtrit(fewest - 1, 0.975)) * math.sqrt(variance * fewest / (fewest - 1))
-    interval = difference - margin, difference + margin
-    return PolicyComparison(policy, baseline, difference, interval, paired)
-
-
-def _without_user(sample: RewardSample) -> Floats:
-    rest: Floats = np.maximum(0, [sample.rounds, sample.reward] - sample.users.sum(axis=0))
-    return rest
-
-
-def _observations(sample: RewardSample) -> Floats:
-    """Count the observations, and those that earned something."""
-    counts: Floats = np.count_nonzero(sample.users, axis=0) + _without_user(sample)
-    return counts
+    covariance = float(_influence(both[0]) @ _influence(both[1]))
+    interval = difference_interval(ours, theirs, covariance, level)
+    found = PolicyComparison(policy, baseline, ours.mean - theirs.mean, interval, paired)
+    if theirs.mean > 0:
+        found.relative = ours.mean / theirs.mean - 1
+        found.relative_interval = _relative_interval(ours, theirs, covariance, level)
+    return found
 
 
 def _influence(sample: RewardSample) -> Floats:
@@ -74,7 +58,16 @@ def _influence(sample: RewardSample) -> Floats:
     return influence
 
 
-def _anonymous(sample: RewardSample) -> float:
-    """Return Σz² over the rounds with no user, taking r² as r: exact for clicks, else cautious."""
-    (rounds, reward), mean = _without_user(sample), sample.reward / sample.rounds
-    return max(0.0, float(reward * (1 - 2 * mean) + rounds * mean**2)) / sample.rounds**2
+def _relative_interval(
+    ours: UserSums, theirs: UserSums, covariance: float, level: float
+) -> tuple[float, float] | None:
+    """Fieller's interval: the ratios ρ for which μ − ρμ′ is within chance of 0, each less 1.
+
+    So it holds 0 exactly when the difference's interval does. It has no ends while μ′ could be 0.
+    """
+    spans = critical_value(ours, theirs, level)
+    if spans is None or (square := theirs.mean**2 - spans**2 * theirs.variance) <= 0:
+        return None
+    centre = (ours.mean * theirs.mean - spans**2 * covariance) / square
+    margin = math.sqrt(max(0.0, centre**2 - (ours.mean**2 - spans**2 * ours.variance) / square))
+    return centre - margin - 1, centre + margin - 1

@@ -57,7 +57,7 @@ def export(
     log_format(path, format, compact)
     with open_topics(settings, strict=False) as topic_reader, ExitStack() as files:
         manifests, warnings = zip(
-            *(_manifest(topic_reader, number) for number in range(topic_reader.partitions)),
+            *(settling_manifest(topic_reader, number) for number in range(topic_reader.partitions)),
             strict=True,
         )
         # A file for each partition, so that only one's rewards are in memory at a time.
@@ -102,10 +102,7 @@ def _spool(
     # The reference join gets no decision that is newer than the rewards, which may hold a forget.
     decisions = topic_reader.span("decisions", number)
     reference.read_feedback(topic_reader.records("rewards", number))
-    whole_since = 0
-    if topic_reader.span("rewards", number).start:
-        first = next(topic_reader.records("rewards", number), None)
-        whole_since = first.timestamp if first else sys.maxsize
+    whole_since = rewards_whole_since(topic_reader, number)
     for entry in reference.entries(topic_reader.records("decisions", number, stop=decisions.stop)):
         decision = entry.decision
         policies.add(decision.policy)
@@ -138,12 +135,20 @@ def _spool(
     )
 
 
+def rewards_whole_since(topic_reader: TopicReader, number: int) -> int:
+    """Return the time from which retention has deleted none of a partition's rewards."""
+    if not topic_reader.span("rewards", number).start:
+        return 0
+    first = next(topic_reader.records("rewards", number), None)
+    return int(first.timestamp) if first else sys.maxsize
+
+
 def _read(spool: IO[bytes]) -> Iterator[SettledRound]:
     spool.seek(0)
     return map(msgspec.json.Decoder(SettledRound).decode, spool)
 
 
-def _manifest(topic_reader: TopicReader, number: int) -> tuple[Manifest, list[str]]:
+def settling_manifest(topic_reader: TopicReader, number: int) -> tuple[Manifest, list[str]]:
     """Return the config and horizon, from the first place that has them, and any warnings."""
     warnings: list[str] = []
     for kind in ("state", "shares"):
