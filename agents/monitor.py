@@ -12,8 +12,10 @@ from prometheus_client import CollectorRegistry
 
 from evenhand.agents.role_process import probes, serve_until_stopped
 from evenhand.bandits.metrics.measures import PolicyMeasures
+from evenhand.bandits.metrics.off_policy.shadow_estimate import ShadowEstimate
 from evenhand.dashboards.live_page import CurveHistory, live_data, live_routes
 from evenhand.dashboards.metrics import QualityCollector
+from evenhand.dashboards.shadow_metrics import ShadowCollector
 from evenhand.streams.kafka.connections import plain_errors
 from evenhand.streams.kafka.topics import ensure_topics
 from evenhand.streams.settings import Settings
@@ -28,6 +30,7 @@ class Monitor:
         self._settings, self._share_reader, self._history = settings, share_reader, CurveHistory()
         self._reported_at = -math.inf
         self.serving: set[str] = set()
+        self.shadows: Mapping[str, ShadowEstimate] = {}
 
     def live(self) -> bytes:
         dataset = self._share_reader.catalogue.dataset
@@ -52,6 +55,7 @@ class Monitor:
     def read_measures(self) -> Mapping[str, PolicyMeasures]:
         """Merge the shares and fit the estimates, so that no scrape or page has to."""
         self.serving = self._share_reader.serving()
+        self.shadows = self._share_reader.shadow_estimates()
         policy_measures = self._share_reader.policy_measures(self._settings.segments)
         for measured in policy_measures.values():
             _ = measured.lifetime.estimate, measured.recent.estimate
@@ -69,5 +73,6 @@ async def run_monitor(settings: Settings, port: int) -> None:
             settings.name, lambda: monitor.policy_measures, rule, lambda: monitor.serving
         )
     )
+    registry.register(ShadowCollector(settings.name, lambda: monitor.shadows))
     async with probes(settings, port, lambda: True, registry, live_routes(monitor.live)):
         await serve_until_stopped(monitor.follow())

@@ -9,6 +9,11 @@ import numpy as np
 from evenhand.bandits.metrics.difference import UserSums, critical_value, difference_interval
 from evenhand.bandits.numeric.layout import Floats
 
+TRAINED_MODELS = (
+    "This compares these trained models, not the methods: two copies of one policy learn "
+    "differently, and one can really be ahead."
+)
+
 
 class RewardSample(NamedTuple):
     """One policy's rounds and reward: by user, and in all, which includes rounds with no user."""

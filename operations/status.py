@@ -9,6 +9,7 @@ import numpy as np
 
 from evenhand.bandits.errors import StateMismatch
 from evenhand.bandits.metrics.comparison import FairComparison, compare_policies
+from evenhand.bandits.metrics.off_policy.shadow_estimate import ShadowEstimate
 from evenhand.operations.ab_comparison import PolicyComparison, RewardSample, compare
 from evenhand.operations.topic_reader import TopicReader, open_topics
 from evenhand.streams.kafka.connections import admin_client
@@ -54,6 +55,7 @@ class Status(msgspec.Struct, omit_defaults=True):
     warnings: list[str]
     unserved: dict[str, Any] | None = None  # a LeftOut for each policy
     limited_fields: list[str] = []  # those that have used up their share of the feature columns
+    shadows: dict[str, ShadowEstimate] = {}
 
 
 def status(settings: Settings, with_unserved: bool = False) -> Status:
@@ -89,6 +91,7 @@ def status(settings: Settings, with_unserved: bool = False) -> Status:
             fair_comparison=compare_policies(lifetimes, settings.unserved_rule()),
             warnings=[] if workers else ["no worker is serving this name"],
             limited_fields=list(share_reader.catalogue.columns.limited),
+            shadows=share_reader.shadow_estimates(),
         )
         if with_unserved or len(policies) > 1:
             try:

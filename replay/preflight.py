@@ -74,7 +74,7 @@ def wait_for_roles(
             members = {role: members_of(admin, settings.name, role) for role in roles}
             configs, now = [m.config for m in share_reader.shares.complete()], time.monotonic()
             is_restored = configs and all(each.owner in members["worker"] for each in configs)
-            served = _served(configs) if is_restored else []
+            served = _served(configs, "oracle" not in roles) if is_restored else []
             lacking = [label for label in wanted if label not in served]
             if served and all(members.values()) and not lacking:
                 return list(dict.fromkeys(wanted)) or served
@@ -88,8 +88,10 @@ def wait_for_roles(
             raise _absent("oracle", " DATASET", settings)
 
 
-def _served(configs: Sequence[WorkerConfig]) -> list[str]:
-    return [label for label in configs[0].serving if all(label in c.serving for c in configs)]
+def _served(configs: Sequence[WorkerConfig], with_shadows: bool) -> list[str]:
+    """A shadow takes no requests, but may be taught from a log."""
+    labels = [config.serving + config.shadows * with_shadows for config in configs]
+    return [label for label in labels[0] if all(label in each for each in labels)]
 
 
 def _label(text: str) -> str:

@@ -73,6 +73,7 @@ class Checkpointer:
             outcomes=dict(join.outcomes),
             zero_rewards=processor.has_zero_rewards,
             totals=self._totals,
+            shadow_sums=dict(processor.shadows.sums),
             requests=processor.requests.copy(),
             judged_over=_add(everywhere)[0],
         )

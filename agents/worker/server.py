@@ -6,6 +6,7 @@ import threading
 
 from evenhand.agents.role_process import probes, serve_until_stopped
 from evenhand.agents.worker.agent import Worker
+from evenhand.agents.worker.label_warnings import label_warnings
 from evenhand.agents.worker.model_replica import ModelReplica
 from evenhand.agents.worker.telemetry import MetricsReporter
 from evenhand.bandits.errors import InvalidInput
@@ -22,8 +23,8 @@ log = logging.getLogger(__name__)
 async def run_worker(
     settings: Settings, specs: dict[str, PolicySpec], port: int, skip_lost: bool
 ) -> None:
-    if not any(spec.policy.weight for spec in specs.values()):
-        raise InvalidInput("at least one policy needs a weight above 0")
+    if not any(spec.policy.weight and not spec.policy.shadow for spec in specs.values()):
+        raise InvalidInput("at least one policy needs a weight above 0, and must not be a shadow")
     # Compile or load the kernels first, so that no partition has to wait for them.
     warming_up = threading.Thread(target=_warm_up, args=[specs], daemon=True)
     warming_up.start()
@@ -39,6 +40,9 @@ async def run_worker(
         async with probes(settings, port, worker.is_ready, telemetry.registry):
             await replica.start(reader)
             await asyncio.to_thread(warming_up.join)
+            for manifest in list(replica.shares.latest().values())[:1]:
+                for warning in label_warnings(manifest.config, specs):
+                    log.warning("%s", warning)
             log.info("serving %s under the name %r", ", ".join(specs), settings.name)
             inputs, group = [topics.contexts, topics.rewards], group_of(settings.name, "worker")
             async with running_agent(settings, group, inputs, worker) as agent:
@@ -50,3 +54,5 @@ def _warm_up(specs: dict[str, PolicySpec]) -> None:
         trial = Recommender(spec.text, ["arm"])
         trial.reward(trial.decide().id, 1)
         trial.summary()
+        if spec.policy.shadow:
+            trial.scores()

@@ -109,18 +109,25 @@ def make_processor(
     partition = restore_partition(
         snapshot, registry, restored.number, join_config, specs, settings.seed
     )
-    config = _todays_config(restored.manifest, partition, list(specs), settings, owner)
+    config = _todays_config(restored.manifest, partition, specs, settings, owner)
     # Without a manifest there is no record of a former owner's policies.
     decided = [each for each in restored.decided if each.decision.policy in partition.policies]
     outputs = SideOutputs(Topics.of(settings.name), restored.number)
     manifest = replace(restored.manifest, config=config)
     processor = PartitionProcessor(partition, manifest, snapshot.marks(), decided, outputs)
     processor.forgotten = snapshot.forgotten()
+    for label in config.shadows:
+        if restored.manifest.config.policies.get(label) != config.policies[label]:
+            processor.shadows.restart(label)
     return processor
 
 
 def _todays_config(
-    manifest: Manifest, partition: Partition, serving: list[str], settings: Settings, owner: str
+    manifest: Manifest,
+    partition: Partition,
+    specs: dict[str, PolicySpec],
+    settings: Settings,
+    owner: str,
 ) -> WorkerConfig:
     """Add today's settings to those that the partition has run with."""
     stored, progress = manifest.config, manifest.progress
@@ -133,9 +140,12 @@ def _todays_config(
     reward_events = list(stored.reward_events)
     if stored.current_reward_events() != settings.reward_events:
         reward_events.append((progress.rewards, settings.reward_events))
+    shadows = [label for label, spec in specs.items() if spec.policy.shadow]
     return WorkerConfig(
         policies={label: policy.model.spec.text for label, policy in partition.policies.items()},
-        serving=serving,
+        serving=[label for label in specs if label not in shadows],
+        shadows=shadows,
+        ever_shadows=list(dict.fromkeys([*stored.ever_shadows, *shadows])),
         join_configs=join_configs,
         reward_range=settings.reward_range,
         feature_rules=rules,

@@ -5,6 +5,13 @@ import msgspec
 from evenhand.bandits.inputs.rewards import Aggregate
 
 
+class ShadowNote(msgspec.Struct, array_like=True, gc=False):
+    """What a shadow policy will make of a round once it settles."""
+
+    propensities: tuple[float | None, ...]  # of the slots that it will learn, from the top
+    weight: float | None = None  # of the top slot, if the round counts in its estimate
+
+
 class PendingDecision(msgspec.Struct, array_like=True, gc=False):
     """Snapshots store these by position, so a new field goes last and has a default."""
 
@@ -22,3 +29,4 @@ class PendingDecision(msgspec.Struct, array_like=True, gc=False):
     catalogue: int = 0  # its version when the arms were chosen
     aggregate: Aggregate = "first"
     events: list[dict[str, float]] | None = None  # by slot and name, unless "first"
+    shadows: dict[str, ShadowNote] | None = None  # by label

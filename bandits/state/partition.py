@@ -54,6 +54,11 @@ class Partition:
         self._names: list[str | None] = []
         self._names_saved = 0
 
+    @property
+    def user_rows(self) -> int:
+        """The row that the next new user will get."""
+        return len(self._names)
+
     def row_of(self, user: str | None) -> int:
         """Return a user's row, which is added if they are new."""
         if user is None:

@@ -33,6 +33,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Say how much more each policy earned than the first, in your own units."""
+    from evenhand.operations.ab_comparison import TRAINED_MODELS
     from evenhand.operations.ab_test import wording
     from evenhand.operations.ab_test.lift import measure_lift, read_rounds
     from evenhand.streams.settings import load_settings
@@ -51,7 +52,7 @@ def compare(
         print(f"{lift.name}, {wording.span(lift)}", *lift.notes, "", sep="\n")
         print_table([f"<{wording.HEADERS[0]}", *wording.HEADERS[1:]], wording.rows(lift))
         verdicts = (printable(wording.verdict(lift, each)) for each in lift.comparisons)
-        print("", *verdicts, wording.TRAINED_MODELS, "", wording.looks(lift), sep="\n")
+        print("", *verdicts, TRAINED_MODELS, "", wording.looks(lift), sep="\n")
     if report:
         from evenhand.operations.ab_test.report import write_report
 

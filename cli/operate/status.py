@@ -31,6 +31,7 @@ def status(
         return
     _show_pipeline(found)
     _show_policies(found)
+    _show_shadows(found)
     playing = {label: each for label, each in found.policies.items() if each["rounds"]}
     _show_catalogue(playing)
     for label, each in playing.items():
@@ -73,6 +74,7 @@ def _show_policies(found: "Status") -> None:
     from rich.console import Console
 
     from evenhand.dashboards.terminal import policy_tables
+    from evenhand.operations.ab_comparison import TRAINED_MODELS
 
     if found.policies:
         print()
@@ -83,6 +85,23 @@ def _show_policies(found: "Status") -> None:
         print("\nDifference in accuracy, with a 95% interval over users")
     for each in found.comparisons:
         print(f"  {each.policy} - {each.baseline}: {_verdict(each)}")
+    if found.comparisons:
+        print(f"{TRAINED_MODELS}\nIt holds for one look; see `evenhand compare --help`.")
+
+
+def _show_shadows(found: "Status") -> None:
+    if found.shadows:
+        print("\nWhat each shadow would have earned in the top slot, with a 95% interval")
+    for label, each in found.shadows.items():
+        if each.reward is None or each.gain is None:
+            print(f"  {printable(label)}: cannot tell. {each.doubt}")
+            continue
+        reward, gain = each.reward, each.gain
+        verdict = "more" if gain.low > 0 else "less" if gain.high < 0 else "no clear difference"
+        print(
+            f"  {printable(label)}: {reward.value:.4f} ({reward.low:.4f} to {reward.high:.4f}), "
+            f"against {each.served:.4f} as served in {each.rounds:,} rounds: {verdict}"
+        )
 
 
 def _verdict(comparison: "PolicyComparison") -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
+from evenhand.bandits.errors import InvalidInput
 from evenhand.cli.options.common import (
     COMPARED,
     ClicksOnly,
@@ -82,6 +83,8 @@ def demo(
     given = load_settings({"policy": COMPARED}, policy=policies)
     for spec in parse_specs(given.policy).values():
         Model(spec, Catalogue(), partitions)  # refuses a policy that cannot be split
+        if spec.policy.shadow:
+            raise InvalidInput(f"in a demo every policy serves, so {spec.label!r} can be no shadow")
     check_report(report)
     source = source or _default_dataset()
     dataset = open_dataset(source, options).for_seed(seed)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import msgspec
 import numpy as np
 
+from evenhand.bandits.metrics.off_policy.weighted_sums import WeightedSums
 from evenhand.bandits.state.saved import SavedRecommender
 from evenhand.experiments.evaluation import diagnostics, estimators, passes, reward_models
 from evenhand.experiments.evaluation.estimators import Estimate
@@ -76,17 +77,17 @@ def evaluate(
     for number, (label, source) in enumerate(sources.items()):
         weights, expected = scores.chances[number] / propensities, scores.expected[number]
         terms = estimators.doubly_robust_terms(rewards, weights, expected, scores.predicted)
-        replayed = replays[number]
+        replayed, sums = replays[number], WeightedSums.of(rewards, weights)
         policies[label] = PolicyEvaluation(
             frozen=isinstance(source, SavedRecommender),
             replay=estimators.wilson(replayed),
             replay_rounds=len(replayed),
             ips=estimators.ips(rewards, weights),
-            snips=estimators.snips(rewards, weights),
+            snips=sums.reward(),
             doubly_robust=estimators.mean(terms),
             gain=estimators.mean(terms - rewards),
-            effective_sample_size=estimators.effective_size(weights),
-            mean_weight=float(weights.mean()),
-            doubts=[*shared_doubts, *diagnostics.doubts_about_policy(rewards, weights)],
+            effective_sample_size=sums.effective_rounds,
+            mean_weight=sums.mean_weight,
+            doubts=[*shared_doubts, *diagnostics.doubts_about_policy(sums)],
         )
     return Evaluation(len(rewards), estimators.mean(rewards), policies, log.notes)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.bandits.numeric.layout import Floats
-from evenhand.experiments.evaluation.estimators import effective_size, mean
+from evenhand.bandits.metrics.off_policy.weighted_sums import (
+    ENOUGH_REWARDS,
+    ENOUGH_ROUNDS,
+    WeightedSums,
+)
 from evenhand.experiments.evaluation.usable_log import UsableLog
-
-ENOUGH_ROUNDS = 100
-ENOUGH_REWARDS = 10
 
 
 def doubts_about_log(log: UsableLog) -> Iterator[str]:
@@ -56,25 +56,25 @@ def _features_of_the_arm(log: UsableLog) -> set[str]:
     return telling
 
 
-def doubts_about_policy(rewards: Floats, weights: Floats) -> Iterator[str]:
+def doubts_about_policy(sums: WeightedSums) -> list[str]:
     """Give the reasons to distrust one policy's weighted estimates."""
-    if (size := effective_size(weights)) < ENOUGH_ROUNDS:
-        yield (
-            f"The effective sample is {size:.0f} of {len(weights):,} rounds, and an interval needs "
-            f"{ENOUGH_ROUNDS}. Log for longer, or with a larger explore."
-        )
-    elif (earners := effective_size(weights * rewards)) < ENOUGH_REWARDS:
-        yield (
-            f"Too few rewards: the estimates rest on about {earners:.0f}, and an interval needs "
-            f"{ENOUGH_REWARDS}. Log for longer."
-        )
-    # True propensities that give every arm a chance make the weights average 1.
-    average = mean(weights)
-    if abs(average.value - 1) > max(0.02, average.high - average.low):
-        cause = (
-            "the logging policy seldom or never made some of this policy's choices. Log with a "
-            "larger explore, and check the propensities and the eligible arms"
-            if average.value < 1
-            else "the propensities are too small to be the true ones. Check how they were logged"
-        )
-        yield f"The weights average {average.value:.2f} instead of 1: {cause}."
+    average = f"The weights average {sums.mean_weight:.2f} instead of 1"
+    doubts = {
+        "few rounds": (
+            f"The effective sample is {sums.effective_rounds:.0f} of {sums.rounds:,} rounds, and "
+            f"an interval needs {ENOUGH_ROUNDS}. Log for longer, or with a larger explore."
+        ),
+        "few rewards": (
+            f"Too few rewards: the estimates rest on about {sums.effective_rewards:.0f}, and an "
+            f"interval needs {ENOUGH_REWARDS}. Log for longer."
+        ),
+        "untried choices": (
+            f"{average}: the logging policy seldom or never made some of this policy's choices. "
+            "Log with a larger explore, and check the propensities and the eligible arms."
+        ),
+        "weights too large": (
+            f"{average}: the propensities are too small to be the true ones. Check how they were "
+            "logged."
+        ),
+    }
+    return [doubts[flaw] for flaw in sums.flaws()]

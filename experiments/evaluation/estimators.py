@@ -6,27 +6,15 @@ even when both policies learn, and the usual standard error applies.
 """
 
 import math
-from statistics import NormalDist
 
-import msgspec
-import numpy as np
-
+from evenhand.bandits.metrics.off_policy.weighted_sums import Estimate as Estimate
+from evenhand.bandits.metrics.off_policy.weighted_sums import Z
 from evenhand.bandits.numeric.layout import Floats
-
-_Z = NormalDist().inv_cdf(0.975)
-
-
-class Estimate(msgspec.Struct, frozen=True):
-    """A value and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 def mean(terms: Floats) -> Estimate:
     """Return the mean of two or more terms, ± 1.96 standard errors."""
-    value, margin = float(terms.mean()), _Z * float(terms.std(ddof=1)) / math.sqrt(len(terms))
+    value, margin = float(terms.mean()), Z * float(terms.std(ddof=1)) / math.sqrt(len(terms))
     return Estimate(value, value - margin, value + margin)
 
 
@@ -37,19 +25,6 @@ def ips(rewards: Floats, weights: Floats) -> Estimate:
     0.75
     """
     return mean(weights * rewards)
-
-
-def snips(rewards: Floats, weights: Floats) -> Estimate | None:
-    """Self-normalised IPS: Σw·r / Σw, with its interval by the delta method.
-
-    >>> snips(np.array([1.0, 0.0]), np.array([1.5, 1.0])).value
-    0.6
-    """
-    if not weights.any():
-        return None
-    value = float(weights @ rewards / weights.sum())
-    error = mean(weights * (rewards - value) / weights.mean())
-    return Estimate(value, value + error.low, value + error.high)
 
 
 def doubly_robust_terms(
@@ -70,16 +45,7 @@ def wilson(rewards: Floats) -> Estimate | None:
     """
     if not len(rewards):
         return None
-    value, pull = float(rewards.mean()), _Z**2 / len(rewards)
+    value, pull = float(rewards.mean()), Z**2 / len(rewards)
     centre, margin = value + pull / 2, math.sqrt(pull * value * (1 - value) + pull**2 / 4)
     low, high = (centre - margin) / (1 + pull), (centre + margin) / (1 + pull)
     return Estimate(value, max(0.0, low), min(1.0, high))
-
-
-def effective_size(weights: Floats) -> float:
-    """(Σw)² / Σw²: how many equally weighted rounds would be as precise.
-
-    >>> effective_size(np.array([2.0, 2.0, 0.0]))
-    2.0
-    """
-    return float(weights.sum() ** 2 / np.square(weights).sum()) if weights.any() else 0.0

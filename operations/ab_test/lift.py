@@ -20,16 +20,16 @@ from evenhand.streams.settings import Settings
 _RISK = 0.05  # of naming a winner that is none, over all the looks and all the policies
 
 
-class PolicyRounds(NamedTuple):
+class EarningRounds(NamedTuple):
     """One entry for each settled round of a policy."""
 
     times: Floats  # Unix seconds
     units: Ints  # a number for the user, or one of its own for a round with none
     rewards: Floats  # of the whole row, in the caller's units
 
-    def between(self, since: float, until: float) -> "PolicyRounds":
+    def between(self, since: float, until: float) -> "EarningRounds":
         kept = (since <= self.times) & (self.times < until)
-        return PolicyRounds(self.times[kept], self.units[kept], self.rewards[kept])
+        return EarningRounds(self.times[kept], self.units[kept], self.rewards[kept])
 
 
 class PolicyEarnings(msgspec.Struct):
@@ -53,7 +53,7 @@ class Lift(msgspec.Struct):
 
 
 class SettledLog(NamedTuple):
-    rounds: dict[str, PolicyRounds]  # the baseline first
+    rounds: dict[str, EarningRounds]  # the baseline first
     whole_since: float  # retention may have deleted the rewards of earlier rounds
     settled_until: float  # the time of the first decision that is still open
 
@@ -81,7 +81,7 @@ def read_rounds(settings: Settings, labels: Sequence[str] = ()) -> SettledLog:
                     earned = sum(low + reward * (high - low) for reward in entry.rewards)
                     columns[decision.policy].extend((decision.time / 1000, unit, earned))
     tables = {label: np.array(columns[label]).reshape(-1, 3).T for label in labels}
-    rounds = {label: PolicyRounds(t, u.astype(np.int64), r) for label, (t, u, r) in tables.items()}
+    rounds = {label: EarningRounds(t, u.astype(np.int64), r) for label, (t, u, r) in tables.items()}
     return SettledLog(rounds, whole_since, settled_until)
 
 
@@ -143,7 +143,7 @@ def _common_span(
     return start, end, notes
 
 
-def _sample(rounds: PolicyRounds, units: int) -> RewardSample:
+def _sample(rounds: EarningRounds, units: int) -> RewardSample:
     columns = [np.bincount(rounds.units, weights, units) for weights in (None, rounds.rewards)]
     users = np.column_stack(columns).astype(float)
     return RewardSample(users, *users.sum(axis=0).tolist())

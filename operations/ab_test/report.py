@@ -10,8 +10,9 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from evenhand.dashboards.colours import colours
 from evenhand.dashboards.plots.figure import Chart
 from evenhand.dashboards.plots.page import HtmlPage
+from evenhand.operations.ab_comparison import TRAINED_MODELS
 from evenhand.operations.ab_test import wording
-from evenhand.operations.ab_test.lift import Lift, PolicyRounds
+from evenhand.operations.ab_test.lift import EarningRounds, Lift
 
 _STEPS = 30
 _TERMS = (
@@ -22,11 +23,11 @@ _TERMS = (
 )
 
 
-def write_report(path: Path, lift: Lift, rounds: Mapping[str, PolicyRounds]) -> None:
+def write_report(path: Path, lift: Lift, rounds: Mapping[str, EarningRounds]) -> None:
     page = HtmlPage(f"A/B test on {lift.name}")
     for comparison in lift.comparisons:
         page.paragraph(wording.verdict(lift, comparison))
-    page.paragraph(wording.TRAINED_MODELS)
+    page.paragraph(TRAINED_MODELS)
     page.heading("What each policy earned")
     page.paragraph(" ".join([f"These are the rounds {wording.span(lift)}.", *lift.notes]))
     page.table(wording.HEADERS, wording.rows(lift))
@@ -37,7 +38,7 @@ def write_report(path: Path, lift: Lift, rounds: Mapping[str, PolicyRounds]) -> 
     path.write_bytes(page.html())
 
 
-def _over_time(lift: Lift, rounds: Mapping[str, PolicyRounds]) -> Chart:
+def _over_time(lift: Lift, rounds: Mapping[str, EarningRounds]) -> Chart:
     edges = np.linspace(lift.since, lift.until, _STEPS + 1)
     middles = (500 * (edges[:-1] + edges[1:])).astype("datetime64[ms]")
 

@@ -6,10 +6,6 @@ from datetime import UTC, datetime
 from evenhand.operations.ab_comparison import PolicyComparison
 from evenhand.operations.ab_test.lift import Lift
 
-TRAINED_MODELS = (
-    "This compares these trained models, not the methods: two copies of one policy learn "
-    "differently, and one can really be ahead."
-)
 HEADERS = ("policy", "users", "rounds", "reward", "reward a round")
 
 

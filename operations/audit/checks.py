@@ -261,6 +261,8 @@ class _ExpectedState:
             )
             for label, text in manifest.config.policies.items()
         }
+        for label in manifest.config.ever_shadows:
+            self._recounts[label].leave_sums_unchecked()
         for label, sums in loaded.sums.items():
             self._recounts[label].start_from(loaded.applied[label], sums)
 

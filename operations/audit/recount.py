@@ -56,6 +56,10 @@ class PolicyRecount:
     def checks_sums(self) -> bool:
         return self._sums is not None
 
+    def leave_sums_unchecked(self) -> None:
+        """The log does not say which rounds a shadow has learned."""
+        self._sums = None
+
     def start_from(self, load: AppliedLoad, sums: Arrays) -> None:
         """Begin with a loaded model's sums, which hold nothing of what came before the load."""
         self._load = load

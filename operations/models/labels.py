@@ -10,7 +10,7 @@ def choose_label(config: WorkerConfig, given: str | None, likely: str = "") -> s
         if given not in config.policies:
             raise unknown("policy", given, config.policies, "policy")
         return given
-    if likely in config.serving:
+    if likely in (*config.serving, *config.shadows):
         return likely
     if len(config.serving) > 1:
         raise InvalidInput(f"say which policy with --policy: {', '.join(config.policies)}")

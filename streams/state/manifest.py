@@ -12,6 +12,7 @@ from evenhand.bandits.catalogue.eviction import TrafficClock
 from evenhand.bandits.errors import StateMismatch
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.join.reward_join import JoinConfig
+from evenhand.bandits.metrics.off_policy.weighted_sums import WeightedSums
 from evenhand.bandits.metrics.requests import RequestCounts
 from evenhand.streams.state.high_water_marks import LAST_ROW, HighWaterMarks
 
@@ -50,6 +51,8 @@ class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):
 
     policies: dict[str, str] = {}  # as written, by label; retired ones too
     serving: list[str] = []
+    shadows: list[str] = []
+    ever_shadows: list[str] = []  # these have learned rounds that the log gives to others
     # Each holds from a context offset on.
     join_configs: list[tuple[int, JoinConfig]] = msgspec.field(default=[], name="terms")
     reward_range: tuple[float, float] = (0.0, 1.0)
@@ -73,6 +76,7 @@ class PartitionStats(msgspec.Struct, frozen=True, kw_only=True):
     zero_rewards: bool = False  # whether one has ever come
     totals: dict[str, tuple[Totals, Totals]] = {}  # by label: lifetime and recent
     judged_over: int = 0  # how many rounds, in all partitions, its users were judged against
+    shadow_sums: dict[str, WeightedSums] = {}
     requests: RequestCounts = msgspec.field(default_factory=RequestCounts)
 
 

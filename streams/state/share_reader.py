@@ -10,6 +10,8 @@ from kafka import KafkaConsumer
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.metrics.measures import PartitionCounts, PolicyMeasures, measure, plays_by_row
+from evenhand.bandits.metrics.off_policy.shadow_estimate import ShadowEstimate
+from evenhand.bandits.metrics.off_policy.weighted_sums import WeightedSums
 from evenhand.bandits.numeric.layout import Ints
 from evenhand.streams.kafka import connections
 from evenhand.streams.kafka.topics import Topics
@@ -93,12 +95,23 @@ class ShareReader:
         """Merge the partitions' counts, for each policy that serves or has served."""
         scale = next((m.config.reward_range for m in self.shares.latest().values()), (0.0, 1.0))
         now = self.shares.traffic_clock().now(time.time)
+        shadows = {label for m in self.shares.latest().values() for label in m.config.ever_shadows}
+        shadows -= self.serving()
         return {
             label: PolicyMeasures(
                 *(measure(span, self.catalogue, segments, scale, now) for span in spans)
             )
             for label, spans in self._counts().items()
+            if label not in shadows or any(counts.rounds for counts in spans[0])
         }
+
+    def shadow_estimates(self) -> dict[str, ShadowEstimate]:
+        """Merge the partitions' sums, for each policy that runs in shadow now."""
+        totals: dict[str, WeightedSums] = {}
+        for manifest in self.shares.latest().values():
+            for label, sums in manifest.stats.shadow_sums.items():
+                totals[label] = totals.get(label, WeightedSums()) + sums
+        return {label: ShadowEstimate.of(sums) for label, sums in totals.items()}
 
     def serving(self) -> set[str]:
         """Return the labels of the policies that some partition still runs."""

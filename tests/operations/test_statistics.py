@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
+from benchmarks.intervals import has_winner
 from evenhand.operations.ab_comparison import RewardSample, compare
 from evenhand.operations.unserved import over_represented
 
@@ -64,3 +65,7 @@ def test_a_number_is_named_by_its_side_of_the_median_and_noise_is_not_named():
     assert share.feature.startswith("age > ") and share.unserved == 1
     assert over_represented(users(40, (20, 90)), users(400, (20, 90))) == []
     assert over_represented([{}], [{}]) == []
+
+
+def test_two_copies_of_a_frozen_model_seldom_get_a_winner():
+    assert sum(has_winner(seed, is_frozen=True, rounds=2000) for seed in range(40)) <= 5

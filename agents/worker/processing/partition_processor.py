@@ -24,7 +24,7 @@ from evenhand.agents.worker.processing.decision_records import decision_record
 from evenhand.agents.worker.processing.input_router import BatchFull, InputRouter
 from evenhand.agents.worker.processing.side_outputs import SideOutputs
 from evenhand.agents.worker.processing.traffic_split import pick_policy
-from evenhand.bandits.catalogue.candidates import pack_rows
+from evenhand.bandits.catalogue.candidates import pack_rows, select_candidates, unpack_rows
 from evenhand.bandits.catalogue.change import CatalogueChange, ModelLoad
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.inputs.ids import as_id
@@ -32,9 +32,12 @@ from evenhand.bandits.inputs.rewards import scale_reward
 from evenhand.bandits.inputs.rules import MAX_SLOTS, Rules
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import FeedbackSignal
+from evenhand.bandits.metrics.off_policy.weighted_sums import WeightedSums
+from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.state.model_registry import CatalogueChangeNeeded
 from evenhand.bandits.state.partition import Partition
 from evenhand.bandits.state.policy_partition import Propensities
+from evenhand.bandits.state.shadows import ShadowPolicies
 from evenhand.bandits.state.transfer.partitions import put_model
 from evenhand.streams.arm_events import change_of
 from evenhand.streams.events import (
@@ -109,6 +112,10 @@ class PartitionProcessor:
         self.has_forgotten = self.has_loaded = False  # since the last snapshot
         self.has_zero_rewards = manifest.stats.zero_rewards
         self.requests = manifest.stats.requests.copy()
+        sums = manifest.stats.shadow_sums
+        self.shadows = ShadowPolicies(
+            partition, {label: sums.get(label, WeightedSums()) for label in self.config.shadows}
+        )
         self._join, self._registry = partition.join, partition.registry
         self._reader = InputRouter(partition, marks, outputs)
         serving, models = self.config.serving, self._registry.models
@@ -134,10 +141,11 @@ class PartitionProcessor:
         def admit(context: Context, record: Record, time: int) -> None:
             self._admit(context, record, time, now, batch_size)
 
+        known_users = self.partition.user_rows
         self.progress.contexts, needs = self._reader.read(
             "contexts", records, decode_context, admit
         )
-        return self._choose(), needs
+        return self._choose(known_users), needs
 
     def commit(self, acks: Sequence[AppendedBatch]) -> None:
         """Open the decisions that `decide` returned, now that they are in the log."""
@@ -159,6 +167,7 @@ class PartitionProcessor:
         """Expire what fell due before `horizon`, and learn from all that has settled."""
         settled, self._settled = self._settled + self._join.expire(horizon), []
         self.partition.learn(settled, self.period)
+        self.shadows.learn(settled)
         self._rewards_learned = self.progress.rewards
 
     def load_model(self, load: ModelLoad, part: ModelPart) -> None:
@@ -171,6 +180,7 @@ class PartitionProcessor:
             ]
             model = model.with_users(np.array(is_kept, np.bool_))
         put_model(self.partition, load.policy, model, part.catalogue_version)
+        self.shadows.restart(load.policy)
         applied = AppliedLoad(load.id, progress.contexts, progress.rewards)
         progress.loads = progress.loads | {load.policy: applied}  # a snapshot may share the old one
         self.has_loaded = True
@@ -217,6 +227,8 @@ class PartitionProcessor:
                 self._registry.prepare(*request)
             raise InvalidInput("a former owner of the partition has refused this context")
         x, eligible = self._registry.prepare(*request)
+        if self.shadows.sums:
+            self.shadows.check_positions(model.positions)
         if given_time is not None or (rules and rules.time is not None):
             self.progress.clock.observe(given_time, time / 1000)
         row = self.partition.row_of(self._unless_forgotten(context.user, time))
@@ -247,7 +259,7 @@ class PartitionProcessor:
         is_gone = forgotten and user and time <= forgotten.get(round_key(user, "").hex(), -1)
         return None if is_gone else user
 
-    def _choose(self) -> list[Message]:
+    def _choose(self, known_users: int) -> list[Message]:
         """Choose for the contexts without rules in batches, and then for the others in order."""
         by_policy: dict[str, list[_AdmittedContext]] = defaultdict(list)
         for admitted in self._pending.values():
@@ -270,7 +282,25 @@ class PartitionProcessor:
                 decision.rewards_read = self._rewards_learned if rules.skip_rewarded else 0
                 self._metrics.decided[round_.policy] += 1
             messages.append(decision_record(decision, record))
+            if self.shadows.sums and round_.arms:
+                self._show_shadows(decision, round_, arms, known_users)
         return messages
+
+    def _show_shadows(
+        self,
+        decision: DecisionEvent,
+        round_: PendingDecision,
+        eligible: bytes | None,
+        known_users: int,
+    ) -> None:
+        rows, pinned = None if eligible is None else np.frombuffer(eligible, np.int64).copy(), 0
+        if rules := decision.rules:
+            request = rows, len(round_.arms), rules, unpack_rows(decision.blocked)
+            candidates = select_candidates(self._registry.catalogue, *request)
+            rows, pinned = candidates.others, len(candidates.pinned)
+        rows = self._registry.models[round_.policy].offered if rows is None else rows
+        is_stranger = round_.user == NO_USER or round_.user >= known_users
+        self.shadows.watch(round_, rows, pinned, is_stranger, rules.time if rules else None)
 
     def _decision(
         self, context: Context, record: Record, round_: PendingDecision, propensities: Propensities

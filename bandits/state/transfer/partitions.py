@@ -23,10 +23,10 @@ _SHOWS = "shows"
 def take_model(partition: Partition, label: str) -> PortableModel:
     """Return a policy's model, from a partition that is then of no further use."""
     policy, rows = partition.policies[label], list(partition.users.values())
-    policy.reserve(1 + max(rows, default=0))
-    places = np.full(1 + max(rows, default=0), -1)
+    policy.reserve(partition.user_rows)
+    places = np.full(partition.user_rows, -1)
     places[rows] = range(len(rows))
-    shows = HistoryTable.joined(list(_shows(partition).values())).summed()
+    shows = _total_shows(*_shows(partition).values())
     # No reward will follow the model, so none of its plays may stay pending.
     partition.learn([replace(each, active=False) for each in _open_rounds(partition, label)])
     local, model = policy.dump(ArrayKind.LOCAL, True), policy.model
@@ -52,12 +52,9 @@ def put_model(partition: Partition, label: str, new: PortableModel, version: int
         arms = np.arange(model.rows)
         arms[reused] = -1
         new = new.renumbered(model, {ARMS: arms})
-    users = 1 + max(partition.users.values(), default=0)
-    policy.reserve(users)
+    policy.reserve(users := partition.user_rows)
 
-    shows = _shows(partition)
-    unknown = new.shows.renumbered(rows).excess_over(HistoryTable.joined(list(shows.values())))
-    local = HistoryTable.joined([shows[label], unknown]).summed().arrays(_SHOWS, users)
+    local = _raised_shows(partition, label, new.shows.renumbered(rows)).arrays(_SHOWS, users)
     for path, table in new.histories.items():
         local |= table.renumbered(rows).arrays(path, users)
     for path, array in new.by_user.items():
@@ -106,15 +103,30 @@ def _shows(partition: Partition) -> dict[str, HistoryTable]:
     }
 
 
+def _total_shows(*tables: HistoryTable) -> HistoryTable:
+    """A record of shows holds a count and an outcome, of which the higher stays."""
+    return HistoryTable.joined(tables).reduced(np.add, np.maximum)
+
+
+def _raised_shows(partition: Partition, label: str, least: HistoryTable) -> HistoryTable:
+    """Return a policy's shows, with all that the policies together lack of the `least`."""
+    shows = _shows(partition)
+    known = (replace(table, values=table.values * [-1, 0]) for table in shows.values())
+    lacking = _total_shows(least, *known)
+    is_new = (lacking.values > 0).any(axis=1)
+    values = np.maximum(lacking.values[is_new], 0)
+    lacking = HistoryTable(lacking.users[is_new], lacking.arms[is_new], values)
+    return _total_shows(shows[label], lacking)
+
+
 def _open_rounds(partition: Partition, label: str) -> Iterator[PendingDecision]:
     rounds = partition.join.rounds.values()
     return (each for each in rounds if isinstance(each, PendingDecision) and each.policy == label)
 
 
 def _histories(model: Model) -> list[str]:
-    nodes = walk((model.state_layout,) * model.positions)
-    paths = (path for path, node in nodes if isinstance(node, UserHistory))
-    return [path for path in paths if f"{path}.first" in model.layout]
+    nodes = walk((model.state_layout,) * model.instances(model.positions))
+    return [path for path, node in nodes if isinstance(node, UserHistory)]
 
 
 def _paths_by_user(model: Model) -> list[str]:

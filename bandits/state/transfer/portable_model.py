@@ -83,7 +83,7 @@ class PortableModel(msgspec.Struct):
             {path: _moved(array, model.layout[path], numbering) for path, array in arrays.items()}
             for arrays in (self.sums, self.by_user)
         )
-        for position in range(model.positions) if COLUMNS in numbering else ():
+        for position in range(model.instances(model.positions)) if COLUMNS in numbering else ():
             for _, node in walk(bind(model.state_layout, sums, str(position))):
                 if hasattr(node, "on_renumber"):
                     node.on_renumber(_inverse(numbering[ARMS]), _inverse(numbering[COLUMNS]))

@@ -60,15 +60,10 @@ class HistoryTable(msgspec.Struct):
         kept = (new_users >= 0) & (new_arms >= 0)
         return HistoryTable(new_users[kept], new_arms[kept], self.values[kept])
 
-    def summed(self) -> "HistoryTable":
-        """Add up the rows that have the same user and arm."""
+    def reduced(self, *operations: np.ufunc) -> "HistoryTable":
+        """Combine the rows that have the same user and arm, with one operation for each value."""
         pairs, place = np.unique(self.users << 32 | self.arms, return_inverse=True)
-        values = np.zeros((len(pairs), self.values.shape[1]))
-        np.add.at(values, place, self.values)
-        return HistoryTable(pairs >> 32, pairs & 0xFFFF_FFFF, values)
-
-    def excess_over(self, other: "HistoryTable") -> "HistoryTable":
-        """Return what must be added to `other` for no value of it to be below ours."""
-        gaps = self.joined([self, HistoryTable(other.users, other.arms, -other.values)]).summed()
-        kept = (gaps.values > 0).any(axis=1)
-        return HistoryTable(gaps.users[kept], gaps.arms[kept], np.maximum(gaps.values[kept], 0))
+        values = np.zeros((len(operations), len(pairs)))
+        for operation, combined, given in zip(operations, values, self.values.T, strict=True):
+            operation.at(combined, place, given)
+        return HistoryTable(pairs >> 32, pairs & 0xFFFF_FFFF, values.T)

@@ -79,7 +79,7 @@ def totals(partitions):
 
 def shows(partition, user):
     counts = np.zeros(partition.registry.models["main"].rows)
-    partition.policies["main"].read_shows(partition.users[user], 0.0, counts)
+    partition.policies["main"].read_shows(partition.users[user], 0.0, counts, counts > 0)
     return {arm: counts[row] for arm, row in partition.registry.catalogue.arms.row_of.items()}
 
 

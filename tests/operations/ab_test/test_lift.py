@@ -6,7 +6,7 @@ import pytest
 
 from evenhand import InvalidInput
 from evenhand.operations.ab_test import wording
-from evenhand.operations.ab_test.lift import PolicyRounds, SettledLog, measure_lift
+from evenhand.operations.ab_test.lift import EarningRounds, SettledLog, measure_lift
 from evenhand.operations.ab_test.report import write_report
 from tests.operations.shop import command
 
@@ -18,7 +18,7 @@ def orders(draws, first_user, worth, days=(0, 14), users=2000):
     visits, keenness = draws.geometric(0.3, users), draws.beta(1, 9, users)
     units = np.repeat(np.arange(users), visits)
     paid = (draws.random(len(units)) < keenness[units]) * draws.gamma(4, worth / 4, len(units))
-    return PolicyRounds(draws.uniform(*days, len(units)) * DAY, units + first_user, paid)
+    return EarningRounds(draws.uniform(*days, len(units)) * DAY, units + first_user, paid)
 
 
 def split(seed, worth=20, settled_until=math.inf, **options):

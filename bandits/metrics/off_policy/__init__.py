@@ -1,0 +1,1 @@
+"""Judging one policy by the rounds that another served."""
