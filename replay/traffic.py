@@ -92,7 +92,7 @@ class Traffic:
                     new_arms = [*map(dataset.describe_arm, numbers)]
             if count:
                 drawn = oldest + generator.choice(live, count, replace=False)
-                eligible = [*map(dataset.arm_id, drawn.tolist())]
+                eligible = dataset.arm_ids(drawn.tolist())
             yield ReplayedRequest(round_, row, *visitor(row), time, eligible, new_arms)
 
 

@@ -1,7 +1,7 @@
 """What every dataset becomes: rows of features, and what each arm pays on each row."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -86,8 +86,8 @@ class Dataset:
     def visiting_rows(self) -> NDArray[np.int64]:
         return np.delete(np.arange(len(self)), self.history_rows)
 
-    def arm_id(self, number: int) -> str:
-        return self.arms[number] if number < len(self.arms) else str(number)
+    def arm_ids(self, numbers: Iterable[int]) -> list[str]:
+        return [*map(str if self.schedule else self.arms.__getitem__, numbers)]
 
     def arm_number(self, arm: str) -> int:
         """Return the number of the arm with this id, or -1 if there never is one."""
@@ -97,7 +97,7 @@ class Dataset:
 
     def describe_arm(self, number: int) -> dict[str, Any]:
         """Return what a policy may know of an arm, as `add_arms` takes it."""
-        arm, model = self.arm_id(number), self.payoffs
+        [arm], model = self.arm_ids([number]), self.payoffs
         if not isinstance(model, ClickModel):
             return {"id": arm, "features": self.arm_features.get(arm, {})}
         embedding = model.embeddings[number % len(model.embeddings)]
