@@ -61,7 +61,10 @@ _MOST_ROUNDS = 10**12
 Source = Annotated[
     str, Argument(metavar="DATASET", help="A name from `evenhand datasets`, or your own file.")
 ]
-Rounds = Annotated[int, Option(min=1, max=_MOST_ROUNDS, help="Rounds for each policy.")]
+Rounds = Annotated[
+    int,
+    Option(min=1, max=_MOST_ROUNDS, help="Rounds for each policy; news and lastfm have their own."),
+]
 Slots = Annotated[int, Option(min=1, help="The length of each list.")]
 Report = Annotated[
     Path | None, Option(metavar="FILE", help="Draw the result as .html, .png or .svg.")
