@@ -7,6 +7,7 @@ grid of rates by maximum likelihood, with a binomial for each user (Kiefer and W
 Near its maximum the log-likelihood is close to a sum of squares, so each Newton step is one
 non-negative least squares. The same squares give the intervals, by profile likelihood: a rate may
 be a percentile if some weights that make it so fit the counts almost as well as the best do.
+The figure inside each interval comes from weights that are drawn towards a smooth curve.
 
 It assumes that a user's rate is steady, and that users who come often are like those who do not.
 """
@@ -28,7 +29,8 @@ _RATES = 48
 _MOST_STEPS = 30
 _CLOSE_ENOUGH = 0.01  # in log-likelihood
 _CHI_SQUARE = 3.84  # for 95%
-_SMOOTHING = 1.0
+_SMOOTHING = 10.0  # the bell curve has the say of this many users whose rates are known
+_FLOOR = 0.003  # of weight, so that a rate which the curve misses can still be had
 # Only a user who returns shows whether users differ.
 _LEAST_RETURNING = 30
 _LEAST_EVENTS = 30
@@ -52,19 +54,21 @@ def estimate_rates(cells: tuple[UserCell, ...], dispersion: float = 1.0) -> Rate
     returning = users * (rounds > users)
     if returning.sum() < _LEAST_RETURNING or returning @ hits < _LEAST_EVENTS:
         return None
-    rates = _grid(float(users @ hits / (users @ trials)))
+    mean = float(reward.sum() / rounds.sum())
+    rates = _grid(mean)
     near = np.clip(rates, 1e-12, 1 - 1e-12)
     logs = np.outer(hits, np.log(near)) + np.outer(trials - hits, np.log1p(-near))
     likelihoods = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -40))
     squares = _maximise(likelihoods, users)
     best, least = squares.solve()
-    below = np.cumsum(best)
+    middles = np.concatenate([[0], (rates[1:] + rates[:-1]) / 2, [1]])
+    smooth = np.append(0, np.cumsum(_smooth(squares, middles, mean)))
     percentiles, intervals = {}, {}
     for rank in PERCENTILES:
-        place = int(np.searchsorted(below, rank / 100))
-        low, high = _profile(squares, least + _CHI_SQUARE, rank / 100, place)
-        percentiles[f"p{rank}"] = float(rates[place])
-        intervals[f"p{rank}"] = float(rates[low]), float(rates[high])
+        place = int(np.searchsorted(np.cumsum(best), rank / 100))
+        low, high = rates[list(_profile(squares, least + _CHI_SQUARE, rank / 100, place))].tolist()
+        percentiles[f"p{rank}"] = min(high, max(low, float(np.interp(rank / 100, smooth, middles))))
+        intervals[f"p{rank}"] = low, high
     return RateEstimate(percentiles, intervals)
 
 
@@ -115,6 +119,27 @@ def _maximise(likelihoods: Floats, users: Floats) -> _Squares:
             break
         weights += sizes[gains.argmax()] * step
     return squares
+
+
+def _smooth(squares: _Squares, edges: Floats, mean: float) -> Floats:
+    """Return weights that leave the nearest bell curve only as far as the counts demand.
+
+    The likeliest weights lie on a few rates, which jump from one sample to the next.
+    """
+    from scipy.special import logit, ndtr
+
+    centres = logit(min(mean, 0.999)) + np.linspace(-2, 2, 41)[:, None, None]
+    spreads = np.geomspace(0.1, 3, 12)[:, None]
+    bells = np.diff(ndtr((logit(edges) - centres) / spreads)).reshape(-1, len(edges) - 1)
+    costs = np.square(bells @ squares.matrix.T).sum(axis=1)
+    chances = np.exp((costs.min() - costs) / 2)
+    bell = chances @ bells / chances.sum()
+    pull = np.sqrt(_SMOOTHING / (bell + _FLOOR))
+    matrix, target = (
+        np.vstack([squares.matrix, np.diag(pull)]),
+        np.append(squares.target, pull * bell),
+    )
+    return _Squares(matrix, target, squares.firmness).solve()[0]
 
 
 def _profile(squares: _Squares, most: float, share: float, place: int) -> tuple[int, int]:
