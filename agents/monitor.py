@@ -4,7 +4,6 @@ It keeps nothing of its own but the live page's curves, so a restart gives the s
 """
 
 import asyncio
-import math
 import time
 from collections.abc import Mapping
 
@@ -13,7 +12,8 @@ from prometheus_client import CollectorRegistry
 from evenhand.agents.role_process import probes, serve_until_stopped
 from evenhand.bandits.metrics.measures import PolicyMeasures
 from evenhand.bandits.metrics.off_policy.shadow_estimate import ShadowEstimate
-from evenhand.dashboards.live_page import CurveHistory, live_data, live_routes
+from evenhand.bandits.metrics.requests import RequestCounts
+from evenhand.dashboards.live_page import LivePage, SystemReport
 from evenhand.dashboards.metrics import QualityCollector
 from evenhand.dashboards.shadow_metrics import ShadowCollector
 from evenhand.streams.kafka.connections import plain_errors
@@ -27,46 +27,54 @@ _REFRESH_SECONDS = 0.5
 class Monitor:
     def __init__(self, settings: Settings, share_reader: ShareReader) -> None:
         self.policy_measures: Mapping[str, PolicyMeasures] = {}
-        self._settings, self._share_reader, self._history = settings, share_reader, CurveHistory()
-        self._reported_at = -math.inf
+        self._settings, self._share_reader = settings, share_reader
         self.serving: set[str] = set()
         self.shadows: Mapping[str, ShadowEstimate] = {}
-
-    def live(self) -> bytes:
-        dataset = self._share_reader.catalogue.dataset
-        facts = {"dataset": dataset[0]} if dataset else {}
-        age = time.time() - self._reported_at
-        name, interval = self._settings.name, self._settings.snapshot_interval
-        return live_data(name, self.policy_measures, self._history, age, facts, interval)
+        rule = settings.unserved_rule()
+        self.page = LivePage(settings.name, rule, settings.snapshot_interval, settings.recent)
 
     async def follow(self) -> None:
         while True:
-            self.policy_measures = await asyncio.to_thread(self._merge)
-            self._reported_at = time.time() - self._share_reader.age()
-            self._history.record(time.time(), self.policy_measures)
+            await asyncio.to_thread(self._merge)
 
-    def _merge(self) -> Mapping[str, PolicyMeasures]:
+    def _merge(self) -> None:
         deadline = time.monotonic() + _REFRESH_SECONDS
         with plain_errors(self._settings):
             while (left := deadline - time.monotonic()) > 0:
                 self._share_reader.update(left)
-        return self.read_measures()
+        self.refresh()
 
-    def read_measures(self) -> Mapping[str, PolicyMeasures]:
+    def refresh(self) -> None:
         """Merge the shares and fit the estimates, so that no scrape or page has to."""
         self.serving = self._share_reader.serving()
         self.shadows = self._share_reader.shadow_estimates()
         policy_measures = self._share_reader.policy_measures(self._settings.segments)
         for measured in policy_measures.values():
             _ = measured.lifetime.estimate, measured.recent.estimate
-        return policy_measures
+        self.policy_measures = policy_measures
+        self.page.update(time.time(), self._report())
+
+    def _report(self) -> SystemReport:
+        manifests = self._share_reader.shares.latest().values()
+        requests = sum((manifest.stats.requests for manifest in manifests), RequestCounts())
+        broker_time = max((manifest.time for manifest in manifests), default=0)
+        dataset = self._share_reader.catalogue.dataset
+        return SystemReport(
+            policy_measures=self.policy_measures,
+            serving=self.serving,
+            shadows=self.shadows,
+            requests=requests,
+            age=self._share_reader.age(),
+            idle=(broker_time - requests.last_decided) / 1000 if requests.decisions else None,
+            facts={"dataset": dataset[0]} if dataset else {},
+        )
 
 
 async def run_monitor(settings: Settings, port: int) -> None:
     with plain_errors(settings):
         share_reader = ShareReader(settings, ensure_topics(settings))
     monitor, registry = Monitor(settings, share_reader), CollectorRegistry()
-    monitor.policy_measures = monitor.read_measures()
+    monitor.refresh()
     rule = settings.unserved_rule()
     registry.register(
         QualityCollector(
@@ -74,5 +82,5 @@ async def run_monitor(settings: Settings, port: int) -> None:
         )
     )
     registry.register(ShadowCollector(settings.name, lambda: monitor.shadows))
-    async with probes(settings, port, lambda: True, registry, live_routes(monitor.live)):
+    async with probes(settings, port, lambda: True, registry, monitor.page.routes()):
         await serve_until_stopped(monitor.follow())

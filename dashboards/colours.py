@@ -1,5 +1,6 @@
 """One colour per policy, the same in Grafana, on the live page and in every plot."""
 
+import math
 from collections.abc import Iterable
 from zlib import crc32
 
@@ -21,8 +22,13 @@ POLICY_COLOURS = {
     "hybrid-linucb": "#17b3c1",
     "tsrc": "#b5559c",
     "neural": "#5d8a66",
+    "collaborative": "#c257d9",
+    "popular": "#9c6644",
+    "click-rate": "#f0705a",
+    "newest": "#b5a400",
 }
 _SPARE = ("#e0607e", "#7a6ff0", "#1fa8a0", "#c7772b", "#7aa33a", "#b463d4", "#5b8fa8", "#b09a2e")
+_DISTINCT = 70.0  # the distance in red, green and blue at which two thin lines can be told apart
 
 
 def colour(label: str) -> str:
@@ -35,10 +41,19 @@ def colour(label: str) -> str:
 
 
 def colours(labels: Iterable[str]) -> dict[str, str]:
-    """Colour policies that are shown together: where two would match, the later takes another."""
-    chosen: dict[str, str] = {}
+    """Colour policies that are shown together. A spare colour gives way if another is like it."""
+    labels = list(labels)
+    chosen = {label: POLICY_COLOURS[label] for label in labels if label in POLICY_COLOURS}
+
+    def clearance(candidate: str) -> float:
+        distances = (math.dist(_rgb(candidate), _rgb(taken)) for taken in chosen.values())
+        return min([_DISTINCT, *distances])
+
     for label in labels:
-        own = colour(label)
-        free = (c for c in (own, *_SPARE, *POLICY_COLOURS.values()) if c not in chosen.values())
-        chosen.setdefault(label, next(free, own))
-    return chosen
+        if label not in chosen:
+            chosen[label] = max((colour(label), *_SPARE, *POLICY_COLOURS.values()), key=clearance)
+    return {label: chosen[label] for label in labels}
+
+
+def _rgb(code: str) -> bytes:
+    return bytes.fromhex(code[1:])

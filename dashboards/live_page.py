@@ -1,146 +1,147 @@
-"""The live page: its files, and the figures that it asks for once a second."""
+"""The live page: its files, and the figures that it asks for once a second.
 
-from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+The JSON is private to the page. It holds no user's id, since the page needs no key.
+"""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from importlib.resources import files
 from itertools import accumulate
-from typing import Any, NamedTuple
+from pathlib import PurePath
+from typing import Any
 
 import msgspec
 from aiohttp import web
 
-from evenhand.bandits.metrics.measures import BINS, Measures, PolicyMeasures
+from evenhand.bandits.metrics.arm_use import OTHER
+from evenhand.bandits.metrics.measures import BINS, Measures, PolicyMeasures, UnservedRule
+from evenhand.bandits.metrics.off_policy.shadow_estimate import ShadowEstimate
+from evenhand.bandits.metrics.requests import RequestCounts
 from evenhand.dashboards.colours import colours
-from evenhand.dashboards.leading_arms import leading_arms
+from evenhand.dashboards.leading_arms import MAX_NAMED_ARMS
+from evenhand.dashboards.live_history import CurveHistory, PeriodFigures, RecentRequests, is_judged
 
-_LIFETIME_POINTS = 240
-_RECENT_POINTS, _RECENT_STEP = 300, 3.0  # a quarter of an hour
-_LEAST_EVIDENCE = 0.02  # of today's, for a point of the lifetime curve to be more than noise
 _GRACE_SECONDS = 9  # past a report's due time; a failover takes about six
+_ARMS_OF_MANY = 10  # that are named, if the catalogue is too large to name all
+_MOST_SEGMENTS = 20
+_FIELDS = (
+    "rounds",
+    "users",
+    "accuracy",
+    "user_accuracy",
+    "estimate",
+    "diversity",
+    "coverage",
+    "catalogue",
+)
 
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/live.css": ("live.css", "text/css"),
-    "/live.js": ("live.js", "text/javascript"),
-    "/charts.js": ("charts.js", "text/javascript"),
-}
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
 }
 
-
-class _CurvePoint(NamedTuple):
-    """A policy's curves at one moment. `x` is rounds since the start, or a time if recent."""
-
-    x: float
-    accuracy: float
-    diversity: float
-    unserved_share: float | None
-    judged_users: int
+# A name, or None for all the other arms, and its share by policy, or None if too small to know.
+_Row = tuple[str | None, Mapping[str, float | None]]
 
 
-def _point(x: float, measures: Measures) -> _CurvePoint:
-    judged = measures.judged_users
-    unserved = round(measures.unserved_share, 5) if judged else None
-    return _CurvePoint(
-        x, round(measures.accuracy, 5), round(measures.diversity, 5), unserved, judged
-    )
+class SystemReport(msgspec.Struct, frozen=True, kw_only=True):
+    """What the monitor knows at one moment."""
+
+    policy_measures: Mapping[str, PolicyMeasures] = {}
+    serving: Collection[str] = ()
+    shadows: Mapping[str, ShadowEstimate] = {}
+    requests: RequestCounts = msgspec.field(default_factory=RequestCounts)
+    age: float = math.inf  # seconds since the quietest partition reported
+    idle: float | None = None  # seconds since the last decision, if there has been one
+    facts: Mapping[str, str] = {}  # such as the dataset, to go under the title
 
 
-class CurveHistory:
-    """Each policy's curves in bounded memory, so that a page opened late still shows them.
+class LivePage:
+    """Call `update` from one thread. Serving the page then costs the event loop next to nothing.
 
-    The lifetime curve runs over rounds, so idle time costs it nothing, and is thinned as it
-    grows. The recent one runs over time and forgets, so that a collapse is never one pixel wide.
+    `interval` is the seconds between a partition's reports, and `recent` those of that period.
     """
 
-    def __init__(self) -> None:
-        self.time = 0.0
-        self.lifetime: dict[str, list[_CurvePoint]] = {}
-        self.recent: dict[str, deque[_CurvePoint]] = {}
+    def __init__(self, name: str, rule: UnservedRule, interval: float, recent: float) -> None:
+        self._name, self._patience = name, interval + _GRACE_SECONDS
+        self._curves, self._requests = CurveHistory(rule), RecentRequests(recent)
+        self._latest = 0.0, SystemReport(), msgspec.Raw(b"null")
 
-    def record(self, time: float, policy_measures: Mapping[str, PolicyMeasures]) -> None:
-        """Note the measures at `time`, in seconds. Once a second is enough."""
-        self.time = time
-        self.lifetime = {policy: self.lifetime.get(policy, []) for policy in policy_measures}
-        self.recent = {
-            policy: self.recent.get(policy, deque(maxlen=_RECENT_POINTS))
-            for policy in policy_measures
-        }
-        for policy, measured in policy_measures.items():
-            _extend_lifetime(self.lifetime[policy], measured.lifetime)
-            curve = self.recent[policy]
-            while curve and curve[0].x < time - _RECENT_POINTS * _RECENT_STEP:
-                curve.popleft()
-            if measured.recent.rounds and (not curve or time - curve[-1].x >= _RECENT_STEP):
-                curve.append(_point(round(time, 1), measured.recent))
-
-
-def _extend_lifetime(curve: list[_CurvePoint], measures: Measures) -> None:
-    if curve and measures.rounds < curve[-1].x:  # the name was reset
-        curve.clear()
-    gap = (curve[-1].x - curve[0].x) / _LIFETIME_POINTS if curve else 0
-    if measures.rounds > (curve[-1].x + gap if curve else 0):
-        curve.append(_point(measures.rounds, measures))
-    if len(curve) > _LIFETIME_POINTS:
-        # Drop the point whose neighbours are closest, which keeps the spacing even.
-        del curve[min(range(1, len(curve) - 1), key=lambda i: curve[i + 1].x - curve[i - 1].x)]
-
-
-def live_data(
-    name: str,
-    policy_measures: Mapping[str, PolicyMeasures],
-    history: CurveHistory,
-    age: float,
-    facts: Mapping[str, str],
-    interval: float = 1.0,
-) -> bytes:
-    """Return the page's figures as JSON, which is private to the page.
-
-    `age` is the seconds since the oldest partition last reported, infinite if none has, and
-    `interval` those between its reports. `facts`, such as the dataset, are shown under the title.
-    """
-    policies = []
-    for label, colour in colours(policy_measures).items():
-        lifetime, recent = policy_measures[label].lifetime, policy_measures[label].recent
-        curve = _without_noise(history.lifetime.get(label, []), lifetime)
-        policies.append(
+    def update(self, now: float, report: SystemReport) -> None:
+        lifetime, recent = self._curves.record(now, report.policy_measures)
+        colour = colours([*report.policy_measures, *report.shadows])
+        policies = [
             {
                 "label": label,
-                "colour": colour,
-                "lifetime": _span(lifetime, curve, lifetime.rounds),
-                "recent": _span(recent, [*history.recent.get(label, ())], round(history.time, 1)),
+                "colour": colour[label],
+                "role": "serving" if label in report.serving else "retired",
+                "worst_segments": measures.worst_segments,
+                "shortened_rows": measures.catalogue.shortened_rows,
+                "empty_rows": measures.catalogue.empty_rows,
+            }
+            for label, measures in lifetime.measures.items()
+        ]
+        figures = {
+            "time": self._curves.time,
+            "policies": sorted(policies, key=lambda policy: policy["role"] == "retired"),
+            "shadows": [
+                {"label": label, "colour": colour[label], "role": "shadow"}
+                | msgspec.structs.asdict(estimate)
+                for label, estimate in report.shadows.items()
+            ],
+            "lifetime": _period(lifetime, report.requests),
+            "recent": _period(recent, self._requests.record(now, report.requests)),
+        }
+        self._latest = now, report, msgspec.Raw(msgspec.json.encode(figures))
+
+    def data(self, now: float) -> bytes:
+        """Return the latest figures as JSON. They go stale if the updates stop."""
+        updated, report, figures = self._latest
+        age = report.age + now - updated
+        return msgspec.json.encode(
+            {
+                "name": self._name,
+                "facts": report.facts,
+                "age": age,
+                "is_stale": age > self._patience,
+                "idle": report.idle,
+                "is_idle": report.idle is None or report.idle > self._patience,
+                "figures": figures,
             }
         )
-    clock = {"time": history.time, "age": age, "stale": age > interval + _GRACE_SECONDS}
-    return msgspec.json.encode({"name": name, "facts": dict(facts), "policies": policies, **clock})
+
+    def routes(self) -> list[web.RouteDef]:
+        """Return the routes of the page at `/`, which reads `data` from `/live.json`."""
+        routes = [web.get("/live.json", _serve(lambda: self.data(time.time()), "application/json"))]
+        for file in (files("evenhand.dashboards") / "page").iterdir():
+            if kind := _TYPES.get(PurePath(file.name).suffix):
+                path = "/" + file.name.removesuffix("index.html")
+                routes.append(web.get(path, _serve(file.read_bytes, kind)))
+        return routes
 
 
-def _without_noise(curve: list[_CurvePoint], now: Measures) -> list[_CurvePoint]:
-    """Leave out what rests on the first few rounds or users: it would be a spike, and no more."""
-    rounds, judged = _LEAST_EVIDENCE * now.rounds, _LEAST_EVIDENCE * now.judged_users
-    return [
-        point if point.judged_users >= judged else point._replace(unserved_share=None)
-        for point in curve
-        if point.x >= rounds
-    ]
-
-
-def _span(measures: Measures, curve: list[_CurvePoint], now: float) -> dict[str, Any]:
-    if measures.rounds:
-        curve = [*(point for point in curve if point.x < now), _point(now, measures)]
-    return measures.summary() | {
-        "curve": curve,
-        "cdf": _cdf(measures),
-        "arms": list(leading_arms(measures.arm_plays).items()),
-        "members": list(measures.member_rounds.items()),
-        "segments": [
-            (feature, value, segment.rounds, segment.accuracy)
-            for feature, values in measures.segments.items()
-            for value, segment in values.items()
-        ],
+def _period(period: PeriodFigures, requests: RequestCounts) -> dict[str, Any]:
+    return {
+        "policies": {
+            label: {field: getattr(measures, field) for field in _FIELDS}
+            | {"curve": period.curves[label], "cdf": _cdf(measures)}
+            | {"is_judged": is_judged(period.comparison.unserved[label])}
+            for label, measures in period.measures.items()
+        },
+        "comparison": period.comparison,
+        "arms": _arms(period.measures),
+        "segments": _segments(period.measures),
+        "members": _members(period.measures),
+        "requests": {
+            "decisions": requests.decisions,
+            "fallbacks": requests.fallbacks,
+            "median_ms": requests.latency_ms(50),
+            "p99_ms": requests.latency_ms(99),
+        },
     }
 
 
@@ -150,16 +151,41 @@ def _cdf(measures: Measures) -> list[tuple[float, float]]:
     return [(i / BINS, round(below / measures.users, 4)) for i, (users, below) in bins if users]
 
 
-def live_routes(data: Callable[[], bytes]) -> list[web.RouteDef]:
-    """Return the routes of the page at `/`, which reads `data()` from `/live.json`."""
-    folder = files("evenhand.dashboards") / "page"
-    return [
-        web.get("/live.json", _serve(data, "application/json")),
-        *(
-            web.get(path, _serve((folder / file).read_bytes, kind))
-            for path, (file, kind) in _FILES.items()
-        ),
-    ]
+def _arms(policies: Mapping[str, Measures]) -> list[_Row]:
+    """Rank arms by their plays under all policies. The last row may hold all the rest."""
+    plays = {label: m.arm_plays for label, m in policies.items() if any(m.arm_plays.values())}
+    everyone: Counter[str] = Counter()
+    for own in plays.values():
+        everyone.update(own)
+    has_rest = len(everyone) > MAX_NAMED_ARMS or OTHER in everyone
+    del everyone[OTHER]
+    named = [arm for arm, _ in everyone.most_common(_ARMS_OF_MANY if has_rest else None)]
+    rows: dict[str | None, dict[str, float | None]] = {arm: {} for arm in named}
+    for label, own in plays.items():
+        total = sum(own.values())
+        for arm in named:  # in a large catalogue, only a policy's leading arms are listed
+            rows[arm][label] = own.get(arm, 0) / total if arm in own or not own.get(OTHER) else None
+        if has_rest:
+            rows.setdefault(None, {})[label] = 1 - sum(own.get(arm, 0) for arm in named) / total
+    return list(rows.items())
+
+
+def _segments(policies: Mapping[str, Measures]) -> list[_Row]:
+    rows: dict[str, dict[str, float]] = {}
+    for label, measures in policies.items():
+        for feature, values in measures.segments_by_value.items():
+            for value, segment in values.items():
+                rows.setdefault(f"{feature} = {value}", {})[label] = segment.accuracy
+    return [*sorted(rows.items(), key=lambda row: min(row[1].values()))[:_MOST_SEGMENTS]]
+
+
+def _members(policies: Mapping[str, Measures]) -> list[_Row]:
+    rows: dict[str, dict[str, float]] = {}
+    for label, measures in policies.items():
+        total = max(1, sum(measures.member_rounds.values()))
+        for member, rounds in measures.member_rounds.items():
+            rows.setdefault(member, {})[label] = rounds / total
+    return [*sorted(rows.items(), key=lambda row: -max(row[1].values()))]
 
 
 def _serve(

@@ -1,11 +1,7 @@
-// Three small SVG charts. Each takes the element to fill and returns what to put in it.
-// Text only ever goes in as text nodes: names come from users' data.
+// Curves, drawn as SVG.
+import { percent, roundPercent } from "./text.js";
 
-export const ROW_HEIGHT = 18;
-export const AXIS_HEIGHT = 20;
-
-export const percent = (share) => `${(100 * share).toFixed(1)}%`;
-export const roundPercent = (share) => `${+(100 * share).toPrecision(3)}%`;
+const AXIS_HEIGHT = 20;
 
 /** Round steps from 0 to just past `most`, so that 2% fills a chart as well as 90% does. */
 export function ticks(most, count) {
@@ -16,86 +12,43 @@ export function ticks(most, count) {
 }
 
 /**
- * Curves of shares, in which a null leaves a gap. `axis` is {from, to, ticks, format}, and may add
- * a `title` and a `ceiling`, past which a curve leaves the chart.
+ * Curves of shares that fit `box`, in which a null leaves a gap. A series may have a `band` of
+ * [x, low, high]. `axis` is {from, to, ticks, format}, and may add a `title` and a `ceiling`, past
+ * which a curve leaves the chart.
  */
 export function lines(box, series, axis, empty) {
   const [width, height] = [box.clientWidth, box.clientHeight];
-  const values = series.flatMap(({ points }) => points.map(([, y]) => y)).filter((y) => y !== null);
-  if (!values.length) return notice(width, height, empty);
+  const values = series.flatMap(({ points, band = [] }) => [...points, ...band].map((point) => point.at(-1)));
+  if (values.every((value) => value === null)) {
+    return svg("svg", { width, height }, [text(width / 2, height / 2, empty, "middle")]);
+  }
   const levels = ticks(Math.min(Math.max(...values), axis.ceiling || 1), height > 200 ? 5 : 4);
-  const floor = height - AXIS_HEIGHT - (axis.title ? 18 : 0);
-  const x = scale(axis.from, axis.to, 40, width - 6);
-  const y = scale(0, levels.at(-1), floor, 6);
-  const anchor = (tick) => (x(tick) > width - 24 ? "end" : x(tick) < 44 ? "start" : "middle");
+  const [top, floor] = [levels.at(-1), height - AXIS_HEIGHT - (axis.title ? 18 : 0)];
+  const x = scale(axis.from, axis.to, 42, width - 6);
+  const y = scale(0, top, floor, 6);
+  const anchor = (tick) => (x(tick) > width - 24 ? "end" : x(tick) < 46 ? "start" : "middle");
+  const outline = (band) =>
+    [...band.map(([at, low]) => [at, low]), ...band.map(([at, , high]) => [at, high]).reverse()].map(
+      ([at, value]) => [at, Math.min(value, top)],
+    );
   return svg("svg", { width, height, role: "img" }, [
     ...levels.flatMap((level) => [
-      rule(40, y(level), width - 6, y(level)),
-      text(32, y(level) + 4, roundPercent(level), "end"),
+      svg("line", { class: "rule", x1: 42, x2: width - 6, y1: y(level), y2: y(level) }),
+      text(34, y(level) + 4, roundPercent(level), "end"),
     ]),
     ...axis.ticks.map((tick) => text(x(tick), floor + 17, axis.format(tick), anchor(tick))),
-    ...(axis.title ? [text((width + 34) / 2, height - 2, axis.title, "middle")] : []),
-    ...series.flatMap(({ label, colour, points, marks = points.slice(-1) }) => [
-      svg("path", { class: "curve", stroke: colour, d: path(cut(points, levels.at(-1)), x, y) }, [tooltip(label)]),
-      ...marks
-        .filter(([, value]) => value !== null)
-        .map(([at, value]) => dot(x(at), y(value), colour, `${label}: ${percent(value)}`)),
-    ]),
-  ]);
-}
-
-/** A row of dots for each name, as many as fit. `rows` are {name, dots: [{label, colour, value}]}. */
-export function dots(box, allRows, empty) {
-  const [width, height] = [box.clientWidth, box.clientHeight];
-  const rows = allRows.slice(0, Math.floor((height - AXIS_HEIGHT) / ROW_HEIGHT));
-  if (!rows.length) return notice(width, height, empty);
-  const floor = height - AXIS_HEIGHT;
-  const letters = Math.min(Math.max(...rows.map((row) => row.name.length)), Math.floor(width / 14));
-  const left = 6.2 * letters + 12;
-  const levels = ticks(Math.max(...rows.flatMap((row) => row.dots.map((d) => d.value))), 4);
-  const x = scale(0, levels.at(-1), left, width - 14);
-  return svg("svg", { width, height, role: "img" }, [
-    ...levels.map((level) => text(x(level), floor + 17, roundPercent(level), "middle")),
-    ...rows.flatMap(({ name, dots }, i) => {
-      const y = ((i + 0.5) * floor) / rows.length;
-      const short = name.length > letters ? `${name.slice(0, letters - 1)}…` : name;
-      return [
-        svg("text", { x: 0, y: y + 4 }, [short, tooltip(name)]),
-        rule(left, y, width - 14, y),
-        ...dots.map((d) => dot(x(d.value), y, d.colour, `${d.label}: ${percent(d.value)}`)),
-      ];
-    }),
-  ]);
-}
-
-/** The five percentiles as a box and whiskers, on a scale from 0 to `top`. */
-export function spread(box, { p10, p25, p50, p75, p90 }, colour, top) {
-  const [width, height] = [box.clientWidth, box.clientHeight];
-  const x = scale(0, top, 6, width - 6);
-  const bar = (from, to, thickness, opacity) =>
-    svg("path", {
-      d: `M${x(from)} 13H${x(to)}`,
-      stroke: colour,
-      "stroke-width": thickness,
-      "stroke-linecap": "round",
-      opacity,
-    });
-  // Where labels would collide, the 10th percentile's stays: it is what this page is for.
-  const labels = [];
-  for (const value of [p10, p90, p50, p25, p75]) {
-    const at = Math.min(Math.max(x(value), 8), width - 14);
-    if (labels.every((label) => Math.abs(label.at - at) > 38)) labels.push({ at, value });
-  }
-  const all = Object.entries({ p10, p25, p50, p75, p90 }).map(([k, v]) => `${k} ${percent(v)}`);
-  return svg("svg", { width, height, role: "img" }, [
-    tooltip(all.join(", ")),
-    rule(x(0), 13, x(top), 13),
-    bar(p10, p90, 2, 1),
-    bar(p25, p75, 12, 0.3),
-    svg("circle", { cx: x(p50), cy: 13, r: 4.5, fill: colour }),
-    ...labels.map(({ at, value }, i) =>
-      svg("text", { x: at, y: 35, "text-anchor": "middle", class: i ? "" : "strong" }, [
-        roundPercent(value),
+    ...(axis.title ? [text((width + 36) / 2, height - 2, axis.title, "middle")] : []),
+    ...series
+      .filter(({ band }) => band?.length)
+      .map(({ colour, band }) => svg("path", { class: "band", fill: colour, d: path(outline(band), x, y) })),
+    ...series.map(({ label, colour, role, points, marks = points.slice(-1) }) =>
+      svg("g", { class: role, color: colour }, [
+        svg("path", { class: "curve", d: path(cut(points, top), x, y) }, [tooltip(label)]),
+        ...marks
+          .filter(([, value]) => value !== null && value <= top + 1e-9)
+          .map(([at, value]) =>
+            svg("circle", { class: "dot", cx: x(at), cy: y(value), r: 4 }, [tooltip(`${label}: ${percent(value)}`)]),
+          ),
       ]),
     ),
   ]);
@@ -123,8 +76,3 @@ const scale = (from, to, start, end) => (value) =>
   start + ((value - from) / (to - from || 1)) * (end - start);
 const tooltip = (words) => svg("title", {}, [words]);
 const text = (x, y, words, anchor) => svg("text", { x, y, "text-anchor": anchor }, [words]);
-const rule = (x1, y1, x2, y2) => svg("line", { class: "rule", x1, y1, x2, y2 });
-const dot = (cx, cy, fill, words) =>
-  svg("circle", { class: "dot", cx, cy, r: 4.5, fill }, [tooltip(words)]);
-const notice = (width, height, words) =>
-  svg("svg", { width, height }, [text(width / 2, height / 2, words, "middle")]);

@@ -1,180 +1,84 @@
-// Asks the monitor for its figures once a second, and draws them.
-import { AXIS_HEIGHT, ROW_HEIGHT, dots, lines, percent, spread, ticks } from "./charts.js";
-
-const PERCENTILES = [10, 25, 50, 75, 90];
-const NO_ROUNDS = "No settled rounds";
-
-const byId = (id) => document.getElementById(id);
-const whole = new Intl.NumberFormat("en").format;
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+// Asks the monitor for its figures once a second, says what they amount to, and draws them.
+import { drawCharts } from "./curves.js";
+import { drawCatalogue, drawPolicies, drawRequests, drawShares, drawWorstSegments } from "./tables.js";
+import { byId, count, duration, fill, html, percent, policyName } from "./text.js";
 
 let latest = null;
 let answeredAt = null;
+let pickedPolicy = null; // whose worst segments the reader has asked for
 
-function html(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children);
-  return node;
-}
-
-/** Leave alone what has not changed, so that selections and tooltips last. */
-function fill(parent, ...nodes) {
-  const old = parent.childNodes;
-  if (old.length !== nodes.length || nodes.some((node, i) => !node.isEqualNode(old[i]))) {
-    parent.replaceChildren(...nodes);
-  }
-}
-
-function duration(seconds) {
-  if (seconds < 120) return `${Math.round(seconds)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
-}
-
-function showStatus(answered) {
-  let [state, words] = ["live", "Live"];
+function status(answered) {
   if (!answered) {
     const since = answeredAt === null ? "" : ` for ${duration((Date.now() - answeredAt) / 1000)}`;
-    [state, words] = ["stale", `Stale: the monitor has not answered${since}`];
-  } else if (latest.age === null) {
-    [state, words] = ["", "Waiting for the workers"];
-  } else if (latest.stale) {
-    [state, words] = ["stale", `Stale: a worker has been silent for ${duration(latest.age)}`];
+    return ["stale", `Stale: the monitor has not answered${since}`];
   }
-  document.body.className = state;
-  fill(byId("status"), new Text(words));
+  if (latest.age === null) return ["waiting", "Waiting for the workers"];
+  if (latest.is_stale) return ["stale", `Stale: a worker has been silent for ${duration(latest.age)}`];
+  if (latest.idle === null) return ["idle", "Idle: waiting for requests"];
+  return latest.is_idle ? ["idle", `Idle: no request for ${duration(latest.idle)}`] : ["live", "Live"];
 }
 
-function drawTable(policies) {
-  const cell = (title, className, ...children) => {
-    const node = html("td", className, ...children);
-    node.dataset.title = title; // the column's heading, on a phone
-    return node;
+function whoIsAhead(policies, winner) {
+  const [first, second] = policies.filter((p) => p.rounds).sort((a, b) => b.accuracy - a.accuracy);
+  if (!first) return ["No round has settled in this period. A round settles when its reward comes, or the wait for it ends."];
+  const name = (p) => html("strong", p.label);
+  if (!second) return [name(first), ` has an accuracy of ${percent(first.accuracy)} over ${count(first.rounds, "round")}.`];
+  if (first.label !== winner) return ["No policy is ahead of all the others by more than chance."];
+  const lead = `${percent(first.accuracy)} against ${percent(second.accuracy)} for ${second.label}`;
+  return [name(first), ` does best, with an accuracy of ${lead}. That is more than chance.`];
+}
+
+function whoIsBehind(policy, isAlone) {
+  if (!policy) return [];
+  const [worst] = policy.worst_segments;
+  const under = isAlone ? "" : ` under ${policy.label}`;
+  if (!worst) return [" No segment of users does clearly worse than the rest."];
+  const gap = `${percent(worst.accuracy)}, against ${percent(worst.others)} for everyone else`;
+  return [" Users with ", html("strong", worst.name), ` do worst${under}: ${gap}.`];
+}
+
+function drawPicker(policies, chosen) {
+  const option = (p) => {
+    const input = Object.assign(html("input"), { type: "radio", name: "policy", value: p.label });
+    return html("label", input, policyName(p));
   };
-  const figure = (share, known) => html("span", "figure", known ? percent(share) : "–");
-  const rows = policies.map((p) => {
-    const rounds = html("small", "", `${whole(p.rounds)} rounds`);
-    const judged = html("small", "", p.judged_users ? `of ${whole(p.judged_users)}` : "");
-    const row = html(
-      "tr",
-      "",
-      html("th", "", html("span", "label", p.label), rounds),
-      cell("Accuracy", "", figure(p.accuracy, p.rounds)),
-      cell("Unserved", "", figure(p.unserved_share, p.judged_users), judged),
-      cell("Diversity", "", figure(p.diversity, p.rounds)),
-      cell("Each user’s accuracy, 10th to 90th percentile", "spread", html("div", "")),
-    );
-    row.style.setProperty("--colour", p.colour);
-    return row;
-  });
-  // A chart takes its size from its box, so the rows are laid out once before they are filled.
-  const body = byId("policies");
-  if (body.rows.length !== rows.length) body.replaceChildren(...rows.map((r) => r.cloneNode(true)));
-  const box = body.querySelector(".spread div");
-  const top = ticks(Math.max(0, ...policies.map((p) => p.user_accuracy.p90)), 5).at(-1);
-  policies.forEach((p, i) => {
-    if (p.users) rows[i].querySelector("div").append(spread(box, p.user_accuracy, p.colour, top));
-  });
-  fill(body, ...rows);
-}
-
-/** The CDF on its side, so that here as elsewhere a higher curve is a better one. */
-function drawUsers(policies) {
-  // Where clicks are rare, a few lucky visitors at 100% would flatten everyone else.
-  const ceiling = 3 * Math.max(...policies.flatMap((p) => [p.accuracy, p.user_accuracy.p90]));
-  const series = policies.map((p) => ({
-    ...p,
-    points: p.cdf.flatMap(([accuracy, share], i) => [
-      [i ? p.cdf[i - 1][1] : 0, accuracy],
-      [share, accuracy],
-    ]),
-    marks: p.users ? PERCENTILES.map((rank) => [rank / 100, p.user_accuracy[`p${rank}`]]) : [],
-  }));
-  const axis = {
-    from: 0,
-    to: 1,
-    ticks: PERCENTILES.map((rank) => rank / 100),
-    format: (share) => `${Math.round(100 * share)}th`,
-    title: "percentile of users",
-    ceiling,
-  };
-  fill(byId("users"), lines(byId("users"), series, axis, "No users seen"));
-}
-
-function curveAxis(policies, isRecent) {
-  const along = policies.flatMap((p) => p.curve.map(([x]) => x));
-  if (isRecent) {
-    const reach = Math.max(60, latest.time - Math.min(...along));
-    const minutes = ticks(reach / 60, 3).filter((m) => Number.isInteger(m) && 60 * m <= reach);
-    return {
-      from: latest.time - reach,
-      to: latest.time,
-      ticks: minutes.map((m) => latest.time - 60 * m),
-      format: (time) => (time < latest.time ? `−${Math.round((latest.time - time) / 60)} min` : "now"),
-    };
-  }
-  const to = Math.max(1, ...along);
-  const marks = ticks(to, 4).filter((rounds) => Number.isInteger(rounds) && rounds <= to);
-  return { from: 0, to, ticks: marks, format: (rounds) => (rounds ? compact(rounds) : "rounds") };
-}
-
-function drawCurves(policies, isRecent) {
-  const axis = curveAxis(policies, isRecent);
-  const charts = { accuracy: NO_ROUNDS, diversity: NO_ROUNDS, unserved: "Too few rounds to judge" };
-  Object.entries(charts).forEach(([id, empty], column) => {
-    const points = (p) => p.curve.map((point) => [point[0], point[column + 1]]);
-    const series = policies.map((p) => ({ ...p, points: points(p) }));
-    fill(byId(id), lines(byId(id), series, axis, empty));
-  });
-}
-
-/** Turn each policy's [name, value] pairs into rows of dots, ordered by `rank` of their values. */
-function rowsOf(policies, pairs, rank) {
-  const rows = new Map();
-  for (const p of policies) {
-    for (const [name, value] of pairs(p)) {
-      rows.set(name, [...(rows.get(name) ?? []), { label: p.label, colour: p.colour, value }]);
-    }
-  }
-  const key = (row) => rank(row.dots.map((dot) => dot.value));
-  return Array.from(rows, ([name, dots]) => ({ name, dots })).sort((a, b) => key(a) - key(b));
-}
-
-function shares(counts) {
-  const total = counts.reduce((sum, [, count]) => sum + count, 0);
-  return total ? counts.map(([name, count]) => [name, count / total]) : [];
-}
-
-function drawGroups(policies) {
-  const largest = (values) => -Math.max(...values);
-  const segments = (p) => p.segments.map(([feature, value, , mean]) => [`${feature}: ${value}`, mean]);
-  const optional = {
-    segments: rowsOf(policies, segments, (values) => Math.min(...values)).slice(0, 20),
-    members: rowsOf(policies, (p) => shares(p.members), largest),
-  };
-  for (const [id, rows] of Object.entries(optional)) {
-    byId(id).parentElement.hidden = !rows.length;
-    byId(id).style.cssText = `flex: none; height: ${rows.length * (ROW_HEIGHT + 4) + AXIS_HEIGHT}px`;
-  }
-  const arms = rowsOf(policies, (p) => shares(p.arms), largest);
-  for (const [id, rows] of Object.entries({ arms, ...optional })) {
-    fill(byId(id), dots(byId(id), rows, NO_ROUNDS));
-  }
+  byId("picker").hidden = policies.length < 2;
+  fill(byId("picker"), ...policies.map(option));
+  for (const input of byId("picker").elements) input.checked = input.value === chosen?.label;
 }
 
 function draw() {
-  if (!latest) return;
+  if (!latest?.figures) return;
+  const { name, facts, figures } = latest;
   const span = document.querySelector("#span :checked").value;
-  const policies = latest.policies.map((p) => ({ label: p.label, colour: p.colour, ...p[span] }));
-  document.title = `${latest.name} · evenhand`;
-  fill(byId("name"), new Text(latest.name));
-  const facts = Object.entries(latest.facts).map(([name, value]) => `${name} ${value}`);
-  fill(byId("facts"), ...facts.map((fact) => html("span", "", fact)));
-  // The first two change the layout, which the others measure.
-  drawTable(policies);
-  drawGroups(policies);
-  drawUsers(policies);
-  drawCurves(policies, span === "recent");
+  const period = figures[span];
+  const policies = figures.policies.map((p) => ({ ...p, ...period.policies[p.label] }));
+  document.title = `${name} · evenhand`;
+  fill(byId("name"), name);
+  fill(byId("facts"), ...Object.entries(facts).map((fact) => html("span", fact.join(" "))));
+  byId("held").hidden = span !== "recent" || !latest.is_idle || !policies.some((p) => p.rounds);
+
+  // Segments are found since the start. Unasked, the page shows a serving policy that has some.
+  const played = policies.filter((p) => figures.lifetime.policies[p.label].rounds);
+  const serving = played.filter((p) => p.role === "serving");
+  const winner = serving.filter((p) => p.label === figures.lifetime.comparison.best_accuracy);
+  const foremost = [...winner, ...serving].find((p) => p.worst_segments.length) ?? winner[0] ?? played[0];
+  const chosen = played.find((p) => p.label === pickedPolicy) ?? foremost;
+  const behind = span === "lifetime" ? whoIsBehind(foremost, played.length === 1) : [];
+  fill(byId("summary"), ...whoIsAhead(policies, period.comparison.best_accuracy), ...behind);
+  document.querySelector("main").classList.toggle("empty", !played.length);
+
+  const { least_rounds, threshold } = period.comparison;
+  const rule = `Here that takes ${count(least_rounds, "round")}, and one is unserved at an accuracy of ${percent(threshold)} or less.`;
+  fill(byId("rule"), least_rounds && rule);
+
+  drawPolicies(policies, figures.shadows, period.comparison);
+  drawPicker(played, chosen);
+  drawWorstSegments(chosen);
+  drawCatalogue(policies);
+  for (const id of ["arms", "segments", "members"]) drawShares(id, policies, period[id]);
+  drawRequests(period.requests);
+  drawCharts(policies, span === "recent" ? figures.time : null, chosen);
 }
 
 async function poll() {
@@ -188,10 +92,12 @@ async function poll() {
     answered = false;
   }
   setTimeout(poll, 1000);
-  showStatus(answered);
+  const [state, words] = status(answered);
+  document.body.className = state;
+  fill(byId("status"), words);
   draw();
 }
 
-byId("span").addEventListener("change", draw);
-addEventListener("resize", draw);
+byId("picker").addEventListener("change", ({ target }) => (pickedPolicy = target.value));
+for (const event of ["change", "resize"]) addEventListener(event, draw);
 poll();
