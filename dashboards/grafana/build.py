@@ -28,7 +28,9 @@ _NAMES = (
     "query_result(sort_desc(count by (name) (evenhand_rounds_total or evenhand_partitions)"
     " or 0 * count by (name) (last_over_time(evenhand_rounds_total[$__range]))))"
 )
-_POLICIES = 'label_values(evenhand_rounds_total{name="$name"}, policy)'
+_POLICIES = (
+    'label_values({__name__=~"evenhand_rounds_total|evenhand_shadow_rounds",name="$name"}, policy)'
+)
 
 
 def dashboards(

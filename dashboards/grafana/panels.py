@@ -34,22 +34,30 @@ Panel = timeseries.Panel | barchart.Panel | table.Panel
 _Panel = TypeVar("_Panel", timeseries.Panel, barchart.Panel, table.Panel)
 _Chart = TypeVar("_Chart", timeseries.Panel, barchart.Panel)
 
-PERCENT = "percentunit"
+PERCENT, COUNT, YES_OR_NO = "percentunit", "locale", "bool_yes_no"
 _TEXT, _NUMBERS = MatcherConfig("byType", "string"), MatcherConfig("byType", "number")
 
 
 def lines(
-    title: str, reading: str, queries: Mapping[str, str], unit: str, width: int = 8, height: int = 8
+    title: str,
+    reading: str,
+    queries: Mapping[str, str],
+    unit: str,
+    width: int = 8,
+    height: int = 8,
+    empty: str = "",
 ) -> timeseries.Panel:
     """Draw queries, keyed by their legends, over time. `reading` says how to read them."""
     panel = timeseries.Panel().line_width(2).show_points(VisibilityMode.NEVER)
     for reference, (legend, query) in zip(ascii_uppercase, queries.items(), strict=False):
         panel.with_target(_target(reference, query).range().legend_format(legend))
-    _chart(panel, title, reading, unit).span(width).height(height)
+    _chart(panel, title, reading, unit, empty).span(width).height(height)
     return _colour_policies(panel) if "{{policy}}" in queries else panel
 
 
-def bars(title: str, reading: str, query: str, along: str, by: str = "policy") -> barchart.Panel:
+def bars(
+    title: str, reading: str, query: str, along: str, by: str = "policy", empty: str = ""
+) -> barchart.Panel:
     """Draw a query's latest shares: a group of bars per value of the label `along`."""
     matrix = {"rowField": along, "columnField": by, "valueField": "Value", "emptyValue": "null"}
     panel = (
@@ -62,26 +70,34 @@ def bars(title: str, reading: str, query: str, along: str, by: str = "policy") -
         .x_tick_label_max_length(20)
         .line_width(0)
     )
-    _colour_policies(_chart(panel, title, reading, PERCENT)).span(12).height(9)
+    _colour_policies(_chart(panel, title, reading, PERCENT, empty)).span(12).height(9)
     return panel if along == "accuracy" else _keep_names(panel)
 
 
-def side_by_side(title: str, reading: str, columns: Mapping[str, str], unit: str) -> table.Panel:
+def side_by_side(
+    title: str,
+    reading: str,
+    columns: Mapping[str, str],
+    unit: str,
+    other_units: Mapping[str, str] | None = None,
+) -> table.Panel:
     """Tabulate the latest values of queries, keyed by their headings, a row per policy."""
-    panel = table.Panel().title(title).description(reading).unit(unit).height(6).min_width(80)
-    titles = {"policy": "Policy"}
+    panel = table.Panel().title(title).description(reading).unit(unit).height(7).min_width(80)
+    titles = {"policy": "Policy", "segment": "Segment"}
     for reference, (heading, query) in zip(ascii_uppercase, columns.items(), strict=False):
         titles[f"Value #{reference}"] = heading
         panel.with_target(_latest(reference, query))
+    for heading, other in (other_units or {}).items():
+        panel.override_by_name(heading, [DynamicConfigValue("unit", other)])
     organize = {"excludeByName": {"Time": True}, "renameByName": titles}
-    return _keep_names(panel).transformations(
+    return _keep_names(panel.decimals(1)).transformations(
         [_transformation("merge", {}), _transformation("organize", organize)]
     )
 
 
-def when_empty(panel: _Panel, message: str) -> _Panel:
+def when_empty(panel: _Panel, message: str, cell: str = "–") -> _Panel:
     """Say why a panel has no data. Grafana would also put the message in each missing cell."""
-    panel.no_value(message).with_override(_NUMBERS, [DynamicConfigValue("noValue", "–")])
+    panel.no_value(message).with_override(_NUMBERS, [DynamicConfigValue("noValue", cell)])
     return panel
 
 
@@ -91,7 +107,9 @@ def _keep_names(panel: _Panel) -> _Panel:
     return panel
 
 
-def _chart(panel: _Chart, title: str, reading: str, unit: str) -> _Chart:
+def _chart(panel: _Chart, title: str, reading: str, unit: str, empty: str) -> _Chart:
+    if empty:
+        when_empty(panel, empty)
     legend = common.VizLegendOptions().show_legend(True).calcs([])
     return (
         panel.title(title)

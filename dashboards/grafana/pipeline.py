@@ -1,13 +1,18 @@
 """The Pipeline dashboard: whether the workers keep up, and what they set aside."""
 
-from evenhand.dashboards.grafana.panels import Panel, lines
+from evenhand.dashboards.grafana.panels import PERCENT, Panel, lines, when_empty
 
 _NAME = 'name="$name"'
 _WORKER = "{{instance}}"
 
 
 def rows() -> dict[str, list[Panel]]:
-    return {"Decisions": _decisions(), "Rewards": _rewards(), "Workers": _workers()}
+    return {
+        "Decisions": _decisions(),
+        "Gateway": _gateway(),
+        "Rewards": _rewards(),
+        "Workers": _workers(),
+    }
 
 
 def _rate(metric: str, by: str, where: str = _NAME) -> str:
@@ -18,9 +23,9 @@ def _total(metric: str, by: str) -> str:
     return f"sum by ({by}) ({metric}{{{_NAME}}})"
 
 
-def _quantiles(histogram: str) -> dict[str, str]:
+def _quantiles(histogram: str, where: str = _NAME) -> dict[str, str]:
     # With no traffic a quantile is NaN, which the comparison turns into a gap.
-    buckets = _rate(f"{histogram}_bucket", "le")
+    buckets = _rate(f"{histogram}_bucket", "le", where)
     return {f"p{q}": f"histogram_quantile({q / 100}, {buckets}) >= 0" for q in (50, 90, 99)}
 
 
@@ -49,6 +54,47 @@ def _decisions() -> list[Panel]:
             "short",
         ),
     ]
+
+
+def _gateway() -> list[Panel]:
+    requests, deciding = (
+        "evenhand_gateway_requests_total",
+        f'{_NAME},route=~"decide|personalizer-rank"',
+    )
+    fallbacks = _rate("evenhand_gateway_fallbacks_total", "name")
+    panels = [
+        lines(
+            "Gateway requests",
+            "Requests a second, over all gateways, by route.",
+            {"{{route}}": _rate(requests, "route")},
+            "ops",
+            width=6,
+        ),
+        lines(
+            "Gateway responses",
+            "Responses a second, by status. A 4xx is a caller's mistake, and a 503 means that "
+            "Kafka is away.",
+            {"{{status}}": _rate(requests, "status")},
+            "ops",
+            width=6,
+        ),
+        lines(
+            "Gateway latency",
+            "From a request for a decision to its response: what your users wait.",
+            _quantiles("evenhand_gateway_request_seconds", deciding),
+            "s",
+            width=6,
+        ),
+        lines(
+            "Fallbacks",
+            "The share of requests for a decision that no worker answered in time. They got a "
+            "fallback, and nothing was learned from them.",
+            {"fallbacks": f"{fallbacks} / ({_rate(requests, 'name', deciding)} > 0)"},
+            PERCENT,
+            width=6,
+        ),
+    ]
+    return [when_empty(panel, "No requests have come through a gateway") for panel in panels]
 
 
 def _rewards() -> list[Panel]:

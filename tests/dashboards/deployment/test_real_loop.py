@@ -17,6 +17,11 @@ from tests.support import need
 BOARDS = dashboards()
 PANELS = {p["title"]: p for b in BOARDS.values() for p in b["panels"] if p["type"] != "row"}
 PERCENTILES = ("p10", "p25", "p50", "p75", "p90")
+# These need a gateway, a shadow, dated arms or a failed segment. `test_panels.py` has them all.
+NOT_IN_A_REPLAY = {
+    *("Gateway requests", "Gateway responses", "Gateway latency", "Fallbacks"),
+    *("Shadows, estimated", "New arms shown", "Age at first show", "Segments that do worst"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +50,7 @@ def shown(stack, name):
         headings = PANELS[title]["transformations"][1]["options"]["renameByName"]
         for index, target in enumerate(PANELS[title]["targets"]):
             figures[headings[f"Value #{target['refId']}"]] = latest(stack, name, title, index)
-    graphs = {"Accuracy": "Accuracy", "Diversity": "Diversity", "Unserved": "Unserved users"}
+    graphs = {"Accuracy": "Accuracy", "Diversity": "Diversity"}
     graphs |= {rank: f"Users' {rank[1:]}th percentile" for rank in PERCENTILES}
     figures |= {f"{figure} graph": latest(stack, name, title) for figure, title in graphs.items()}
     return {(policy, f): value for f, values in figures.items() for policy, value in values.items()}
@@ -59,8 +64,7 @@ def assert_quality_equals(stack, name, summary):
             "Diversity": run["diversity"],
             **run["user_accuracy"],
         }
-        shares |= {"Unserved": run["unserved_share"]} if run["judged_users"] else {}
-        counts = {"Rounds": run["rounds"], "Users": run["users"], "Judged": run["judged_users"]}
+        counts = {"Rounds": run["rounds"], "Users": run["users"], "Serving": 1}
         graphs = {f"{figure} graph": value for figure, value in shares.items()}
         expected |= {(policy, f): value for f, value in (shares | counts | graphs).items()}
     try:
@@ -111,7 +115,7 @@ def test_every_panel_is_right_through_a_killed_worker_and_switches_of_dataset(st
         return sorted(latest(stack, name, "Partitions per worker", by="instance").values())
 
     stack.wait(lambda: partitions() == [1, 1, 2])
-    assert empty_panels(stack, name, began) == []
+    assert set(empty_panels(stack, name, began)) <= NOT_IN_A_REPLAY
     assert stack.query('up{job="evenhand-worker"} == 0') == []
 
     # 2. Other datasets, each under a name of its own, which a fresh page shows first.
@@ -149,4 +153,4 @@ def test_the_gateways_services_learn_from_real_traffic_under_their_own_name(stac
 
     post("reward", id=stack.wait(served)["id"], reward=1)
     stack.wait(lambda: latest(stack, name, "Accuracy") == {"personal": 1})
-    stack.wait(lambda: stack.query(f'evenhand_gateway_requests_total{{name="{name}"}}'))
+    stack.wait(lambda: "reward" in latest(stack, name, "Gateway requests", by="route"))

@@ -74,7 +74,7 @@ def query(address, panel, name, interval):
             series = json.load(reply)["data"]["result"]
         if not target["instant"]:
             frames += [_line(each, target["legendFormat"]) for each in series]
-        elif series:
+        else:
             suffix = f" #{target['refId']}" * (len(panel["targets"]) > 1)
             frames.append(_table(series, f"Value{suffix}"))
     return frames
@@ -89,7 +89,10 @@ def display(panels_with_frames):
     asked = [{"panel": panel, "frames": frames} for panel, frames in panels_with_frames]
     script = Path(__file__).with_name("display.cjs")
     printed = subprocess.check_output(["node", script], input=json.dumps(asked).encode())
-    return [{field["name"]: field for field in fields} for fields in json.loads(printed)]
+    return [
+        {field["name"]: field for field in fields if field["texts"]}
+        for fields in json.loads(printed)
+    ]
 
 
 def _line(series, legend):
