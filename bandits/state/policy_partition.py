@@ -212,12 +212,13 @@ class PolicyPartition:
         eligible: Ints,
         memo: Ints | None = None,
         time: float | None = None,
+        position: int = 0,
     ) -> tuple[Floats, Floats]:
-        """Return each eligible arm's index and chance at the top of a list.
+        """Return each eligible arm's index and chance in one position of a list.
 
         Changes nothing but `memo`, if one is given, in which the policy leaves its note.
         """
-        slot, word = self.bound_slots()[0], self._own["draws"][0]
+        slot, word = self.bound_slots()[position], self._own["draws"][0]
         memo = self.blank_memo() if memo is None else memo
         self._score(slot, x, user, eligible, memo, or_nan(time))
         self._own["draws"][0] = word

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.cli.options.common import AnyPolicies, Json, Seed
+from evenhand.cli.options.common import AnyPolicies, Json, Seed, switch
 from evenhand.cli.options.logs import Arm, Ignore, LogPath, Propensity, Reward, RewardRange, User
 
 _POLICIES = ["random", "linucb", "personal"]
@@ -20,6 +20,7 @@ def evaluate(
         list[Path] | None,
         Option(metavar="FILE", help="A saved Recommender, which learns nothing more. Repeatable."),
     ] = None,
+    rows: Annotated[bool, switch("--rows", "Also estimate what whole lists would earn.")] = False,
     seed: Seed = 0,
     as_json: Json = False,
     arm: Arm = None,
@@ -52,8 +53,8 @@ def evaluate(
         sources[str(file)] = read_frozen(file)
     layout = LogColumns(arm, reward, propensity, user, ignore or ())
     log = UsableLog(open_log(path, layout, settings.reward_range))
-    with progress(path.name, len(log)) as advance:
-        result = evaluation.evaluate(log, sources, seed, settings, advance)
+    with progress(path.name, len(log) * (1 + rows)) as advance:
+        result = evaluation.evaluate(log, sources, seed, settings, advance, rows)
     for note in result.notes:
         print(note, file=sys.stderr)
     if as_json:

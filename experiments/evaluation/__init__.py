@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from evenhand.bandits.metrics.off_policy.weighted_sums import WeightedSums
 from evenhand.bandits.state.saved import SavedRecommender
 from evenhand.experiments.evaluation import diagnostics, estimators, passes, reward_models
 from evenhand.experiments.evaluation.estimators import Estimate
 from evenhand.experiments.evaluation.python_target import PythonTarget
+from evenhand.experiments.evaluation.rows import RowEvaluation, evaluate_rows
 from evenhand.experiments.evaluation.target_policy import PolicySource, TargetPolicy
-from evenhand.experiments.evaluation.usable_log import UsableLog
+from evenhand.experiments.evaluation.usable_log import TOP_SLOT_ONLY, UsableLog
 from evenhand.experiments.python_policy import PythonPolicySpec
 from evenhand.replay.logs import RoundSource
 from evenhand.streams.settings import Settings
@@ -19,7 +21,7 @@ from evenhand.streams.settings import Settings
 _DEFAULTS = Settings()
 
 
-class PolicyEvaluation(msgspec.Struct):
+class PolicyEvaluation(msgspec.Struct, omit_defaults=True):
     """One policy's estimates of reward per round. Any doubt means that they are not to be used."""
 
     frozen: bool
@@ -32,6 +34,7 @@ class PolicyEvaluation(msgspec.Struct):
     effective_sample_size: float
     mean_weight: float
     doubts: list[str]
+    rows: RowEvaluation | None = None  # if asked for; all the rest is about the top slot
 
 
 class Evaluation(msgspec.Struct):
@@ -47,6 +50,7 @@ def evaluate(
     seed: int = 0,
     settings: Settings = _DEFAULTS,
     advance: Callable[[int], None] = lambda _: None,
+    whole_rows: bool = False,
 ) -> Evaluation:
     """Evaluate policies by label, or raise InvalidInput if the log can say nothing about any."""
 
@@ -90,4 +94,10 @@ def evaluate(
             mean_weight=sums.mean_weight,
             doubts=[*shared_doubts, *diagnostics.doubts_about_policy(sums)],
         )
-    return Evaluation(len(rewards), estimators.mean(rewards), policies, log.notes)
+    notes = log.notes
+    if whole_rows:
+        found = evaluate_rows(log, [start(source, 4) for source in sources.values()], advance)
+        for policy, rows in zip(policies.values(), found, strict=True):
+            policy.rows = replace(rows, doubts=[*shared_doubts, *rows.doubts])
+        notes = [note for note in notes if note != TOP_SLOT_ONLY]
+    return Evaluation(len(rewards), estimators.mean(rewards), policies, notes)

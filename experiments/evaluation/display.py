@@ -10,6 +10,7 @@ from rich.text import Text
 from evenhand.dashboards.colours import colours
 from evenhand.experiments.evaluation import Evaluation, PolicyEvaluation
 from evenhand.experiments.evaluation.estimators import Estimate
+from evenhand.experiments.evaluation.rows import RowEvaluation
 
 _LEARNING = (
     "A --policy learns as it goes: from every earlier round of the log, or under replay only from "
@@ -30,6 +31,8 @@ def display(evaluation: Evaluation) -> Group:
         pad_edge=False,
     )
     table.add_row("the log", "mean", *_figures(logged, digits), f"{evaluation.rounds:,} rounds")
+    if rows := next((each.rows for each in evaluation.policies.values()), None):
+        table.add_row("", "whole rows", *_figures(rows.logged, digits))
     verdicts = []
     for label, colour in colours(evaluation.policies).items():
         policy, name = evaluation.policies[label], Text(label, style=f"bold {colour}")
@@ -42,6 +45,10 @@ def display(evaluation: Evaluation) -> Group:
         kept = f"{policy.replay_rounds:,} kept"
         table.add_row("", "replay", *shown(policy.replay), kept)
         verdicts.append(Text.assemble(name, ": ", _verdict(policy, digits)))
+        if rows := policy.rows:
+            least = f"{min(rows.effective_sample_sizes):,.0f} effective"
+            table.add_row("", "whole rows", *_figures(rows.reward, digits, not rows.doubts), least)
+            verdicts.append(Text.assemble(name, ", whole rows: ", _verdict(rows, digits)))
     if not all(policy.frozen for policy in evaluation.policies.values()):
         verdicts.append(Text(_LEARNING, style="dim"))
     return Group(table, "", *verdicts)
@@ -54,7 +61,7 @@ def _figures(estimate: Estimate | None, digits: int, is_sound: bool = True) -> t
     return f"{estimate.value:.{digits}f}", interval if is_sound else "not reliable"
 
 
-def _verdict(policy: PolicyEvaluation, digits: int) -> Text:
+def _verdict(policy: PolicyEvaluation | RowEvaluation, digits: int) -> Text:
     if policy.doubts:
         return Text(" ".join(["this log cannot support an answer.", *policy.doubts]), "yellow")
     gain = policy.gain

@@ -7,14 +7,15 @@ even when both policies learn, and the usual standard error applies.
 
 import math
 
+from evenhand.bandits.metrics.off_policy.weighted_sums import ROUNDING, Z
 from evenhand.bandits.metrics.off_policy.weighted_sums import Estimate as Estimate
-from evenhand.bandits.metrics.off_policy.weighted_sums import Z
 from evenhand.bandits.numeric.layout import Floats
 
 
 def mean(terms: Floats) -> Estimate:
     """Return the mean of two or more terms, ± 1.96 standard errors."""
     value, margin = float(terms.mean()), Z * float(terms.std(ddof=1)) / math.sqrt(len(terms))
+    margin += ROUNDING
     return Estimate(value, value - margin, value + margin)
 
 

@@ -14,7 +14,7 @@ from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import JoinConfig, RewardJoin
-from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.numeric.layout import Floats, Ints
 from evenhand.bandits.policies.spec import PolicySpec, parse_spec
 from evenhand.bandits.state.model_registry import ModelRegistry
 from evenhand.bandits.state.partition import Partition
@@ -68,12 +68,16 @@ class TargetPolicy:
         self._offer: tuple[Any, Any] = (None, None)
         self._reseed()
 
-    def set_round(self, logged: LoggedRound, place: int = 0) -> None:
-        """Take in what was known before the choice: the user, the features and the offer."""
+    def set_round(self, logged: LoggedRound, place: int = 0, slots: int = 1) -> None:
+        """Take in what was known before the choice: the user, the features and the offer.
+
+        Only the first `slots` of the round are chosen and learned.
+        """
+        self._slots = slots
         assert logged.eligible is not None
         if (logged.eligible, logged.arm_features) != self._offer:  # quick if they are shared
             self._take_offer(logged.eligible, logged.arm_features, place)
-        x = self._registry.grow_and_encode(logged.features, self._model, 1)
+        x = self._registry.grow_and_encode(logged.features, self._model, slots)
         self._round = PendingDecision(
             self._model.spec.label, self._partition.row_of(logged.user), x
         )
@@ -93,11 +97,25 @@ class TargetPolicy:
             total += self._consider()[1]
         return self._aligned(total / DRAWS)
 
+    def row_chances(self, row: list[str]) -> Floats:
+        """Return the probability that its own row would begin as this one does, for each length."""
+        draws = DRAWS if self._model.spec.policy.is_drawn() else 1
+        shown, total = [self._table.row_of[arm] for arm in row], np.zeros(len(row))
+        for _ in range(draws):
+            chance = 1.0
+            for position in range(len(row)):
+                self._reseed()
+                if not (chance := chance * self._slot_chance(shown[: position + 1])):
+                    break
+                total[position] += chance
+        return total / draws
+
     def choose(self) -> str | None:
         """Make its own choice, of which some policies keep a record. None if all are retired."""
         if not len(self._arms):
             return None
-        self._partition.choose([self._round], [1], [self._arms.tobytes()])
+        slots = min(self._slots, len(self._arms))
+        self._partition.choose([self._round], [slots], [self._arms.tobytes()])
         return self._round.arms[0]
 
     def learn_own(self, reward: float) -> None:
@@ -106,9 +124,11 @@ class TargetPolicy:
             self._partition.learn_logged([msgspec.structs.replace(self._round, rewards=(reward,))])
 
     def learn_logged(self, logged: LoggedRound) -> None:
-        """Learn what the logged choice earned in the top slot."""
+        """Learn what the logged choice earned."""
         if not self._is_frozen:
-            outcome = (logged.arms[:1], logged.propensities[:1], logged.rewards[0])
+            arms = logged.arms[: self._slots]
+            rewards = dict(zip(arms, logged.rewards, strict=False))
+            outcome = (arms, logged.propensities[: self._slots], rewards)
             asked = (self._round.policy, logged.user, self._round.x)
             self._partition.learn_logged([self._partition.logged_round(*asked, *outcome)])
 
@@ -145,10 +165,26 @@ class TargetPolicy:
         for arm in gone:
             self._described.pop(arm, None)
 
-    def _consider(self) -> tuple[Floats, Floats]:
-        if not len(self._arms):
+    def _slot_chance(self, shown: list[int]) -> float:
+        """Return the probability of the last of these rows, given those above it."""
+        *above, last = shown
+        policy, arms = self._model.spec.policy, self._arms
+        if last not in arms:
+            return 0.0
+        is_above = np.isin(arms, above)
+        if policy.list == "ranked" and not policy.fills_list:
+            # It picks among all the arms, and replaces one that is shown above by any other.
+            chances = self._consider(arms, len(above))[1]
+            replaced = chances[is_above].sum() / (len(arms) - len(above))
+            return float(chances[arms == last].sum() + replaced)
+        left = arms[~is_above]
+        return float(self._consider(left, len(above))[1][left == last].sum())
+
+    def _consider(self, arms: Ints | None = None, position: int = 0) -> tuple[Floats, Floats]:
+        if not len(arms := self._arms if arms is None else arms):
             return np.zeros(0), np.zeros(0)
-        return self._policy_partition.consider(self._round.x, self._round.user, self._arms)
+        x, user = self._round.x, self._round.user
+        return self._policy_partition.consider(x, user, arms, position=position)
 
     def _aligned(self, values: Floats) -> Floats:
         """Give 0 to the arms that a saved Recommender has retired."""

@@ -14,6 +14,9 @@ import numpy as np
 from evenhand.bandits.errors import InvalidInput
 from evenhand.replay.logs import LoggedRound, RoundSource
 
+TOP_SLOT_ONLY = (
+    "The log holds lists, and only their top slot is evaluated. Add --rows for the rest."
+)
 _LEAST_PROPENSITY = 1e-12  # below this, squared weights lose all meaning
 _EXPLORE = "serve a policy that explores, such as linucb:explore=0.1, and evaluate that log"
 _PINNED = "a rule pinned the top slot, so the policy did not choose it"
@@ -143,10 +146,7 @@ class UsableLog:
                 f"Took all {count:,} arms that the log shows to be on offer throughout."
             )
         if has_lists:
-            self.notes.append(
-                "The log holds lists, and only their top slot is evaluated: the lower slots depend "
-                "on those above. Compare whole lists with an A/B split."
-            )
+            self.notes.append(TOP_SLOT_ONLY)
         if pinned:
             self.notes.append(
                 f"Left out {pinned:,} rounds in which {_PINNED}. The estimates are for the others."

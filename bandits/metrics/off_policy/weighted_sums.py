@@ -20,7 +20,7 @@ ENOUGH_ROUNDS = 100
 ENOUGH_REWARDS = 10
 
 Flaw = Literal["few rounds", "few rewards", "untried choices", "weights too large"]
-_ROUNDING = 1e-12  # so that a policy is never found to beat itself
+ROUNDING = 1e-12  # so that a policy is never found to beat itself
 _ONE, _REWARD, _WEIGHT, _PRODUCT = np.eye(4)
 
 
@@ -97,7 +97,7 @@ class WeightedSums(msgspec.Struct, frozen=True):
     def _mean(self, blend: Floats) -> Estimate:
         value = self._sum(blend) / self.rounds
         variance = max(0.0, self._sum(blend - value * _ONE, squared=True)) / (self.rounds - 1)
-        margin = Z * math.sqrt(variance / self.rounds) + _ROUNDING
+        margin = Z * math.sqrt(variance / self.rounds) + ROUNDING
         return Estimate(value, value - margin, value + margin)
 
     def _effective(self, blend: Floats) -> float:
