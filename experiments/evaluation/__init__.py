@@ -82,14 +82,15 @@ def evaluate(
         weights, expected = scores.chances[number] / propensities, scores.expected[number]
         terms = estimators.doubly_robust_terms(rewards, weights, expected, scores.predicted)
         replayed, sums = replays[number], WeightedSums.of(rewards, weights)
+        errors = rewards - scores.predicted
         policies[label] = PolicyEvaluation(
             frozen=isinstance(source, SavedRecommender),
             replay=estimators.wilson(replayed),
             replay_rounds=len(replayed),
             ips=estimators.ips(rewards, weights),
             snips=sums.reward(),
-            doubly_robust=estimators.mean(terms),
-            gain=estimators.mean(terms - rewards),
+            doubly_robust=estimators.mean(terms, estimators.floor_for(weights, errors)),
+            gain=estimators.mean(terms - rewards, estimators.floor_for(weights - 1, errors)),
             effective_sample_size=sums.effective_rounds,
             mean_weight=sums.mean_weight,
             doubts=[*shared_doubts, *diagnostics.doubts_about_policy(sums)],

@@ -7,16 +7,22 @@ even when both policies learn, and the usual standard error applies.
 
 import math
 
-from evenhand.bandits.metrics.off_policy.weighted_sums import ROUNDING, Z
 from evenhand.bandits.metrics.off_policy.weighted_sums import Estimate as Estimate
+from evenhand.bandits.metrics.off_policy.weighted_sums import Z
 from evenhand.bandits.numeric.layout import Floats
 
 
-def mean(terms: Floats) -> Estimate:
+def mean(terms: Floats, floor: float = 0.0) -> Estimate:
     """Return the mean of two or more terms, ± 1.96 standard errors."""
-    value, margin = float(terms.mean()), Z * float(terms.std(ddof=1)) / math.sqrt(len(terms))
-    margin += ROUNDING
-    return Estimate(value, value - margin, value + margin)
+    return Estimate.of(float(terms.mean()), max(floor, len(terms) * float(terms.var())), len(terms))
+
+
+def floor_for(weights: Floats, outcomes: Floats) -> float:
+    """Return the least squared deviations to allow terms that hold w·outcome.
+
+    `weighted_sums.py` says why.
+    """
+    return float(outcomes.var() * (weights @ weights))
 
 
 def ips(rewards: Floats, weights: Floats) -> Estimate:
@@ -25,7 +31,7 @@ def ips(rewards: Floats, weights: Floats) -> Estimate:
     >>> ips(np.array([1.0, 0.0]), np.array([1.5, 1.0])).value
     0.75
     """
-    return mean(weights * rewards)
+    return mean(weights * rewards, floor_for(weights, rewards))
 
 
 def doubly_robust_terms(

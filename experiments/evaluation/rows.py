@@ -18,7 +18,7 @@ from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.metrics.off_policy.weighted_sums import ENOUGH_REWARDS, WeightedSums
 from evenhand.bandits.numeric.layout import Floats, Ints
 from evenhand.experiments.evaluation.diagnostics import doubts_about_policy
-from evenhand.experiments.evaluation.estimators import Estimate, mean
+from evenhand.experiments.evaluation.estimators import Estimate, floor_for, mean
 from evenhand.experiments.evaluation.passes import Target
 from evenhand.experiments.evaluation.usable_log import UsableLog
 
@@ -71,17 +71,20 @@ def evaluate_rows(
 def estimate_rows(slots: LoggedSlots, weights: Floats) -> RowEvaluation:
     """Normalise each position's weights. The interval is by the delta method, over rounds."""
     rounds, positions, rewards = slots
-    at = (positions == position for position in range(positions.max() + 1))
+    at = [positions == position for position in range(positions.max() + 1)]
     sums = [WeightedSums.of(rewards[here], weights[here]) for here in at]
     scales = np.array([each.mean_weight or 1.0 for each in sums])[positions]
-    values = (np.bincount(positions, weights * rewards / scales) / np.bincount(positions))[
-        positions
-    ]
+    by_position = np.bincount(positions, weights * rewards / scales) / np.bincount(positions)
+    values = by_position[positions]
     terms = np.bincount(rounds, values + weights * (rewards - values) / scales)
     earned = np.bincount(rounds, rewards)
     doubts = list(_doubts(sums, np.bincount(rounds, weights * rewards)))
     sizes = [each.effective_rounds for each in sums]
-    return RowEvaluation(mean(earned), mean(terms), mean(terms - earned), sizes, doubts)
+    reward, gain = (
+        mean(each, sum(floor_for(factors[here], rewards[here]) for here in at))
+        for each, factors in ((terms, weights / scales), (terms - earned, weights / scales - 1))
+    )
+    return RowEvaluation(mean(earned), reward, gain, sizes, doubts)
 
 
 def _logged_chances(propensities: list[float | None]) -> Floats:

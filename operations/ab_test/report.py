@@ -47,7 +47,8 @@ def _over_time(lift: Lift, rounds: Mapping[str, EarningRounds]) -> Chart:
             times, _, rewards = rounds[label].between(lift.since, lift.until)
             counts, earned = (np.histogram(times, edges, weights=w)[0] for w in (None, rewards))
             seen = counts > 0
-            axes.plot(middles[seen], earned[seen] / counts[seen], ".-", color=colour, gid=label)
+            style = ".--" if label == lift.comparisons[0].baseline else ".-"
+            axes.plot(middles[seen], earned[seen] / counts[seen], style, color=colour, gid=label)
         axes.set(xlabel="UTC", ylabel="reward a round", ylim=(min(0, axes.get_ylim()[0]), None))
         axes.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=7))  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from evenhand.operations.ab_comparison import PolicyComparison
 from evenhand.operations.ab_test.lift import Lift
 
-HEADERS = ("policy", "users", "rounds", "reward", "reward a round")
+HEADERS = ("policy", "reward a round", "rounds", "users", "total reward")
 
 
 def span(lift: Lift) -> str:
@@ -21,10 +21,10 @@ def rows(lift: Lift) -> list[list[str]]:
     return [
         [
             label,
-            f"{each.users:,}",
-            f"{each.rounds:,}",
-            f"{each.reward:,.2f}".removesuffix(".00"),
             "-" if each.reward_per_round is None else f"{each.reward_per_round:,.{_digits(lift)}f}",
+            f"{each.rounds:,}",
+            f"{each.users:,}",
+            f"{each.reward:,.2f}".removesuffix(".00"),
         ]
         for label, each in lift.policies.items()
     ]

@@ -3,6 +3,10 @@
 In each round, r is the reward and w = π(a)/p is the weight: the judged policy's probability of the
 arm that was shown, over its propensity. Every figure here is a mean of some blend of z = (1, r, w,
 wr), so Σzzᵀ holds both it and its variance.
+
+With rare rewards, the few heavy rounds may all have missed so far. An estimate is then too low, and
+its own spread too small. So no interval is narrower than it would be if a round's weight said
+nothing of its reward, which puts a floor of Var(r)·Σw² under the sum of squared deviations.
 """
 
 import math
@@ -20,7 +24,7 @@ ENOUGH_ROUNDS = 100
 ENOUGH_REWARDS = 10
 
 Flaw = Literal["few rounds", "few rewards", "untried choices", "weights too large"]
-ROUNDING = 1e-12  # so that a policy is never found to beat itself
+_ROUNDING = 1e-12  # so that a policy is never found to beat itself
 _ONE, _REWARD, _WEIGHT, _PRODUCT = np.eye(4)
 
 
@@ -30,6 +34,11 @@ class Estimate(msgspec.Struct, frozen=True):
     value: float
     low: float
     high: float
+
+    @classmethod
+    def of(cls, mean: float, squared_deviations: float, count: int) -> "Estimate":
+        margin = Z * math.sqrt(max(0.0, squared_deviations) / (count - 1) / count) + _ROUNDING
+        return cls(mean, mean - margin, mean + margin)
 
 
 class WeightedSums(msgspec.Struct, frozen=True):
@@ -70,11 +79,15 @@ class WeightedSums(msgspec.Struct, frozen=True):
         >>> WeightedSums.of(np.array([1.0, 0.0]), np.array([1.5, 1.0])).reward().value
         0.6
         """
-        return self._mean(self._terms()) if self.mean_weight and self.rounds > 1 else None
+        if not self.mean_weight or self.rounds < 2:
+            return None
+        return self._mean(self._terms(), weight=_WEIGHT / self.mean_weight)
 
     def gain(self) -> Estimate | None:
         """That, less what the rounds did earn, paired by round."""
-        return self._mean(self._terms() - _REWARD) if self.reward() else None
+        if self.reward() is None:
+            return None
+        return self._mean(self._terms() - _REWARD, weight=_WEIGHT / self.mean_weight - _ONE)
 
     def flaws(self) -> Iterator[Flaw]:
         """Give the reasons not to trust the intervals."""
@@ -94,11 +107,12 @@ class WeightedSums(msgspec.Struct, frozen=True):
         terms: Floats = value * _ONE + (_PRODUCT - value * _WEIGHT) / self.mean_weight
         return terms
 
-    def _mean(self, blend: Floats) -> Estimate:
-        value = self._sum(blend) / self.rounds
-        variance = max(0.0, self._sum(blend - value * _ONE, squared=True)) / (self.rounds - 1)
-        margin = Z * math.sqrt(variance / self.rounds) + ROUNDING
-        return Estimate(value, value - margin, value + margin)
+    def _mean(self, blend: Floats, weight: Floats = 0 * _ONE) -> Estimate:
+        """`weight` is what the blend multiplies the reward by."""
+        value, rounds = self._sum(blend) / self.rounds, self.rounds
+        spread = self._sum(_REWARD - self.mean_reward * _ONE, squared=True) / rounds
+        floor = spread * self._sum(weight, squared=True)
+        return Estimate.of(value, max(floor, self._sum(blend - value * _ONE, squared=True)), rounds)
 
     def _effective(self, blend: Floats) -> float:
         squares = self._sum(blend, squared=True)

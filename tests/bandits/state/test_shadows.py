@@ -70,12 +70,24 @@ def test_a_shadow_does_not_take_hits_that_are_owed_to_knowing_the_user_for_merit
 
 def test_sums_add_up_and_give_what_the_rounds_themselves_would():
     draws = np.random.default_rng(0)
-    rewards, weights = draws.random(300), draws.exponential(1, 300)
+    rewards = draws.random(300) ** 4
+    weights = 0.7 + rewards
     sums = WeightedSums.of(rewards[:100], weights[:100])
     sums += WeightedSums.of(rewards[100:], weights[100:])
     value = weights @ rewards / weights.sum()
-    terms = value + weights * (rewards - value) / weights.mean() - rewards
+    terms = value + weights * (rewards - value) / weights.mean()
     margin = 1.959964 * terms.std(ddof=1) / np.sqrt(300)
-    assert (sums.gain().value, sums.gain().high) == pytest.approx(
-        terms.mean() + np.array([0, margin])
-    )
+    reward, gain = sums.reward(), sums.gain()
+    assert (reward.high, gain.value) == pytest.approx((value + margin, value - rewards.mean()))
+
+
+def test_the_interval_holds_though_a_few_heavy_rounds_carry_rare_rewards():
+    """A third of the shadow's choices are tried one time in 50. Every arm earns 3%."""
+    draws, held = np.random.default_rng(0), []
+    for _ in range(500):
+        differs = draws.random(12_000) < 1 / 3
+        weights = np.where(differs, 50 * (draws.random(12_000) < 0.02), 1)
+        sums = WeightedSums.of(draws.random(12_000) < 0.03, weights)
+        if reward := ShadowEstimate.of(sums).reward:
+            held.append(reward.low < 0.03 < reward.high)
+    assert len(held) > 100 and np.mean(held) > 0.93

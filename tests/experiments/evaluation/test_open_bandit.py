@@ -68,9 +68,9 @@ def ridge_predictions(x, items, clicks):
     return predictions.clip(0, 1)
 
 
-def interval(value, terms):
-    margin = Z * terms.std(ddof=1) / np.sqrt(len(terms))
-    return pytest.approx((value, value - margin, value + margin), rel=1e-6, abs=1e-12)
+def interval(value, terms, floor=0):
+    margin = Z * np.sqrt(max(terms.var(), floor) / (len(terms) - 1))
+    return pytest.approx((value, value - margin, value + margin), rel=1e-6, abs=1e-11)
 
 
 @pytest.mark.parametrize(
@@ -92,9 +92,17 @@ def test_estimates_equal_the_formulas(logger, trainer, explore, tmp_path):
     assert w @ r > 0
     for estimate, expected in [
         (result.logged, interval(r.mean(), r)),
-        (policy.ips, interval((w * r).mean(), w * r)),
-        (policy.snips, interval(normalised, w * (r - normalised) / w.mean())),
-        (policy.doubly_robust, interval(robust.mean(), robust)),
+        (policy.ips, interval((w * r).mean(), w * r, r.var() * (w**2).mean())),
+        (
+            policy.snips,
+            interval(
+                normalised, w * (r - normalised) / w.mean(), r.var() * ((w / w.mean()) ** 2).mean()
+            ),
+        ),
+        (
+            policy.doubly_robust,
+            interval(robust.mean(), robust, (r - q[rows, items]).var() * (w**2).mean()),
+        ),
     ]:
         assert (estimate.value, estimate.low, estimate.high) == expected
     assert policy.effective_sample_size == pytest.approx(w.sum() ** 2 / (w @ w))
