@@ -23,7 +23,7 @@ from evenhand.bandits.join.reward_join import FeedbackSignal, JoinConfig, Reward
 from evenhand.bandits.metrics.measures import Measures, UnservedRule, measure
 from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.policies.spec import parse_spec
-from evenhand.bandits.state.interactions import arms_to_add, learn_interactions
+from evenhand.bandits.state.interactions import learn_interactions
 from evenhand.bandits.state.model_registry import ModelRegistry, SingleProcess
 from evenhand.bandits.state.partition import Partition
 from evenhand.bandits.state.saved import (
@@ -207,7 +207,7 @@ class Recommender:
         """Learn that a user took an arm with no recommendation. False if that is nothing new."""
         one = read_interactions([(as_id(user, "user"), as_id(arm, "arm"))])
         with self._lock:
-            if not arms_to_add(self._registry.catalogue, one.arms):
+            if not self._registry.catalogue.arms_to_add(one.arms):
                 self._registry.catalogue.check_known(one.arms)
             return bool(learn_interactions(self._partition, one))
 

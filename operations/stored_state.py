@@ -1,7 +1,7 @@
 """A snapshot's contents as plain arrays, read with no model and no kernel."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from evenhand.bandits.numeric.layout import Floats
 from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.bandits.state.partition import Blocks, PrivateState
 from evenhand.streams.state.snapshots import PRIVATE, SUMS, SnapshotReader
+
+_INTERACTED = 2  # in the second column of a record of shows
 
 
 class StoredState:
@@ -58,14 +60,30 @@ class StoredState:
         """Return how often these policies have shown each user each arm's row."""
         shows: Counter[tuple[str | None, int]] = Counter()
         for label in labels:
-            counts = self.array(label, "shows.values", 1, 1)[:, 0]
-            owners, arms = (self.array(label, f"shows.{p}", len(counts)) for p in ("owner", "arm"))
-            for record in np.flatnonzero(counts).tolist():
-                user = (
-                    self.users[owner] if (owner := int(owners[record])) < len(self.users) else None
-                )
-                shows[user, int(arms[record])] += int(counts[record])
+            counts = self.array(label, "shows.values", 1, 2)[:, 0]
+            for pair, record in self._show_records(label, counts != 0):
+                shows[pair] += int(counts[record])
         return shows
+
+    def interactions(self, labels: Iterable[str]) -> set[tuple[str | None, int]]:
+        """Return each user and arm's row whose interaction any of these policies has."""
+        found: set[tuple[str | None, int]] = set()
+        for label in labels:
+            outcomes = self.array(label, "shows.values", 1, 2)[:, 1]
+            found.update(pair for pair, _ in self._show_records(label, outcomes == _INTERACTED))
+        return found
+
+    def _show_records(
+        self, label: str, is_wanted: NDArray[np.bool_]
+    ) -> Iterator[tuple[tuple[str | None, int], int]]:
+        """Yield the user and the arm's row of each wanted record, and its number."""
+        records = np.flatnonzero(is_wanted)
+        owners, arms = (
+            self.array(label, f"shows.{name}", len(is_wanted))[records].astype(int).tolist()
+            for name in ("owner", "arm")
+        )
+        for owner, arm, record in zip(owners, arms, records.tolist(), strict=True):
+            yield (self.users[owner] if owner < len(self.users) else None, arm), record
 
     def _keep(self, blocks: Blocks) -> None:
         for label, arrays in blocks.items():

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import offering
 from evenhand.bandits.errors import InvalidInput, unknown
+from evenhand.bandits.inputs.interactions import read_interactions
 from evenhand.bandits.inputs.rules import MAX_SLOTS
 from evenhand.replay.datasets.dataset import Dataset
 from evenhand.replay.traffic import Traffic
+from evenhand.streams.bulk.interactions import send_interactions
 from evenhand.streams.kafka import connections
 from evenhand.streams.kafka.topics import members_of
 from evenhand.streams.settings import Settings
@@ -31,7 +33,7 @@ def prepare(
     policies: Sequence[str],
     tick: Callable[[], None],
 ) -> tuple[list[str], int]:
-    """Publish the dataset. Return the labels to send to, by default all, and the first round."""
+    """Publish the arms and the history. Return the labels to send to, and the first round."""
     dataset = traffic.dataset
     if share_reader.catalogue.dataset:
         claim_dataset(settings, share_reader, dataset.name, dataset.fingerprint)
@@ -46,6 +48,8 @@ def prepare(
     while any(progress.catalogue < end for progress in share_reader.progress()):
         share_reader.update(0.1)
         tick()
+    if history := traffic.history():
+        send_interactions(settings, share_reader, read_interactions(history))
     return labels, first_round
 
 

@@ -15,7 +15,7 @@ from msgspec.json import Decoder
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.features import MAX_DEPTH
-from evenhand.bandits.inputs.ids import MAX_ID_LENGTH, as_id
+from evenhand.bandits.inputs.ids import MAX_ID_LENGTH, as_id, as_ids
 from evenhand.bandits.inputs.rewards import resolve_reward
 from evenhand.bandits.inputs.rules import Rules
 
@@ -31,6 +31,7 @@ Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
 
 ArmEvent = Literal["add_arms", "retire_arms", "delete_arms"]
 ARM_EVENTS = get_args(ArmEvent)
+_FeedbackType = Literal["reward", "activate", "cancel", "forget", "logged", "interaction", ArmEvent]
 
 encode = msgspec.json.Encoder().encode
 
@@ -83,7 +84,7 @@ class DecisionEvent(msgspec.Struct, omit_defaults=True, gc=False):
     catalogue: int = 0  # its version: how many of its changes had been applied
     rules: Rules | None = None  # as they were applied, with the settings' own
     blocked: bytes = b""  # the rows that the user's history ruled out; see `pack_rows`
-    rewards_read: int = 0  # under `skip_rewarded`, the offset up to which rewards were known
+    rewards_read: int = 0  # with a rule on the user's past: how far the rewards had been read
 
 
 class EffectiveDecisionFilter:
@@ -118,7 +119,7 @@ class Feedback(msgspec.Struct, omit_defaults=True, gc=False):
     user: Id | None = None
     reward: float | None = None
     rewards: dict[str, float] | None = None
-    type: Literal["reward", "activate", "cancel", "forget", "logged", ArmEvent] = "reward"
+    type: _FeedbackType = "reward"
     logged: Logged | None = None
     # These are checked where they are used, since callers had fields of their own by such names.
     event: Any = None
@@ -191,6 +192,8 @@ def decode_feedback(value: bytes, unknown: list[str] | None = None) -> Feedback:
     if kind == "forget":
         if feedback.user is None:
             raise InvalidInput("forget needs a user", "user")
+    elif kind == "interaction":
+        _check_interaction(feedback)
     elif kind in ARM_EVENTS:
         if feedback.arms is None:
             raise InvalidInput(f"{kind} needs arms", "arms")
@@ -224,6 +227,18 @@ def key_of(event: Context | Feedback | DecisionEvent) -> bytes:
 def partition_of(key: bytes, partitions: int) -> int:
     """Place a key as Kafka's Java client does."""
     return int(murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+def _check_interaction(feedback: Feedback) -> None:
+    """Leave its one arm or its several in `arms`, as text."""
+    if feedback.user is None:
+        raise InvalidInput("an interaction needs a user", "user")
+    if (feedback.arm is None) == (feedback.arms is None):
+        raise InvalidInput("an interaction needs either arm, or a list of arms", "arm")
+    if feedback.arms is None:
+        feedback.arm, feedback.arms = None, [as_id(feedback.arm, "arm")]
+    else:
+        feedback.arms = as_ids(feedback.arms, "arms")
 
 
 def _ignore_callers_own(feedback: Feedback) -> None:

@@ -26,6 +26,8 @@ def api_routes(gateway: Gateway, middleware: Middleware) -> list[web.RouteDef]:
             feedback = decode_feedback(body, unknown)
             if feedback.type == "logged":
                 raise InvalidInput("a log goes in through `evenhand warm-start`", "type")
+            if feedback.type == "interaction":
+                raise InvalidInput("send an interaction to /v1/interactions", "type")
             if feedback.type in ARM_EVENTS:
                 raise InvalidInput(f"send {feedback.type} to /v1/arms", "type")
             await gateway.send_feedback(feedback, unknown=unknown)

@@ -1,23 +1,21 @@
 """The routes under /v1/arms."""
 
 import time
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from aiohttp import web
 
-from evenhand.agents.gateway.middleware import Middleware, decode_body, reply
+from evenhand.agents.gateway.middleware import Middleware, decode_strictly, reply
 from evenhand.agents.gateway.service import Gateway
 from evenhand.bandits.catalogue.candidates import rows_of
 from evenhand.bandits.catalogue.catalogue import Catalogue
-from evenhand.bandits.errors import unknown
 from evenhand.bandits.inputs.attributes import Value
 from evenhand.bandits.inputs.ids import as_id
 from evenhand.streams.client.errors import Unconfirmed, UnknownId
 from evenhand.streams.events import ArmEvent
 
 _ARM = r"/v1/arms/{id:[\s\S]+}"
-_Body = TypeVar("_Body", bound=msgspec.Struct)
 
 
 class ArmRequest(msgspec.Struct):
@@ -61,7 +59,7 @@ def arm_routes(gateway: Gateway, middleware: Middleware) -> list[web.RouteDef]:
         return reply(200, _describe_arm(await gateway.catalogue(), arm))
 
     async def put(request: web.Request, body: bytes) -> web.Response:
-        asked = _decode(body or b"{}", ArmRequest)
+        asked = decode_strictly(body or b"{}", ArmRequest)
         arms = {_arm_id(request): asked.features}
         return await change("add_arms", arms, asked.published, asked.expires)
 
@@ -69,7 +67,7 @@ def arm_routes(gateway: Gateway, middleware: Middleware) -> list[web.RouteDef]:
         return await change("delete_arms", [_arm_id(request)])
 
     async def post(_: web.Request, body: bytes) -> web.Response:
-        asked = _decode(body, ArmsRequest)
+        asked = decode_strictly(body, ArmsRequest)
         return await change(asked.type, asked.arms, asked.published, asked.expires)
 
     async def change(kind: ArmEvent, arms: Any, *lifetime: Any) -> web.Response:
@@ -106,11 +104,3 @@ def _plain(value: Value) -> Value:
 
 def _arm_id(request: web.Request) -> str:
     return as_id(request.match_info["id"], "id")
-
-
-def _decode(body: bytes, kind: type[_Body]) -> _Body:
-    """No caller has fields of its own here, so an unknown one is refused and not just noted."""
-    for name in decode_body(body, dict[str, msgspec.Raw]):
-        if name not in kind.__struct_fields__:
-            raise unknown("field", name, kind.__struct_fields__, "body")
-    return decode_body(body, kind)

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from evenhand.agents.gateway.keys import KEY_HEADER, has_key, required_key
-from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.bandits.errors import Failure, InvalidInput, unknown
 from evenhand.dashboards.metrics import GatewayMetrics
 from evenhand.streams.client.errors import SharedId, UnknownId
 from evenhand.streams.events import MAX_EVENT_BYTES, encode
@@ -25,6 +25,7 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 Handler = Callable[[web.Request, bytes], Awaitable[web.Response]]
 ErrorBody = Callable[[int, str, str | None], Any]  # status, message and field, as an error's body
 _Body = TypeVar("_Body")
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
 
 class _HttpError(Exception):
@@ -47,6 +48,14 @@ def decode_body(body: bytes, kind: type[_Body]) -> _Body:
         return msgspec.json.decode(body, type=kind)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"cannot read the body: {error}".replace("$.", ""), "body") from None
+
+
+def decode_strictly(body: bytes, kind: type[_Struct]) -> _Struct:
+    """No caller has fields of its own here, so an unknown one is refused and not just noted."""
+    for name in decode_body(body, dict[str, msgspec.Raw]):
+        if name not in kind.__struct_fields__:
+            raise unknown("field", name, kind.__struct_fields__, "body")
+    return decode_body(body, kind)
 
 
 class Middleware:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from evenhand.agents.gateway.arms import ArmRequest, ArmResponse, ArmsRequest, Confirmation
+from evenhand.agents.gateway.interactions import InteractionsRequest, InteractionsResponse
 from evenhand.agents.gateway.keys import KEY_HEADER
 from evenhand.agents.gateway.personalizer import ROOT, RankRequest, RankResponse, RewardRequest
 from evenhand.agents.gateway.service import Choice
@@ -40,6 +41,7 @@ _EXAMPLES = {
     "Feedback": {"id": "e1", "reward": 1},
     "ArmRequest": {"features": {"shelf": "shoes", "price": 80}, "expires": "2100-01-01T00:00:00Z"},
     "ArmsRequest": {"arms": [{"id": "boots", "features": {"shelf": "shoes"}}, "clogs"]},
+    "Interactions": {"user": "u7", "arm": "boots"},
     "RankRequest": {
         "contextFeatures": [{"time": "evening"}],
         "actions": [{"id": "gig", "features": [{"price": 20}]}, {"id": "museum", "features": []}],
@@ -68,6 +70,13 @@ def describe() -> _Json:
             "put": _operation("putArm", "Offer an arm", "ArmRequest", _CHANGED, "Confirmation"),
             "delete": _operation("deleteArm", "Delete an arm", None, _CHANGED, "Confirmation"),
         },
+        "/v1/interactions": _post(
+            "observe",
+            "Report what users did unprompted",
+            "Interactions",
+            202,
+            "InteractionsResponse",
+        ),
         f"{ROOT}/rank": _post("rank", "Personalizer: rank", "RankRequest", 201, "RankResponse"),
         f"{ROOT}/events/{{eventId}}/reward": event
         | _post("rewardEvent", "Personalizer: reward", "RewardRequest", 204, None, _SHARED),
@@ -121,10 +130,14 @@ def _operation(
 
 
 def _content(schema: str | None) -> _Json:
-    media: _Json = {"schema": {"$ref": f"#/components/schemas/{schema}"}}
+    media: _Json = {"schema": _reference(schema)}
     if schema in _EXAMPLES:
         media["example"] = _EXAMPLES[schema]
     return {"content": {"application/json": media}} if schema else {}
+
+
+def _reference(schema: str | None) -> _Json:
+    return {"$ref": f"#/components/schemas/{schema}"}
 
 
 def _object(required: _Json, **optional: Any) -> _Json:
@@ -157,7 +170,8 @@ def _schemas() -> _Json:
     event = _without(Feedback, "logged", "arms", "published", "expires")
     ours = [_without(Context, "meta"), _without(Choice, "meta"), event]
     arms = [ArmRequest, ArmsRequest, ArmResponse, Confirmation]
-    types = [*ours, *arms, RankRequest, RankResponse, RewardRequest]
+    interactions = [InteractionsRequest, InteractionsResponse]
+    types = [*ours, *arms, *interactions, RankRequest, RankResponse, RewardRequest]
     _, schemas = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     context, feedback = schemas["Context"]["properties"], schemas["Feedback"]["properties"]
     # The types leave these to the workers, or allow what another route or a warm start sends.
@@ -168,7 +182,8 @@ def _schemas() -> _Json:
     context["meta"] = schemas["Choice"]["properties"]["meta"] = {"description": "Echoed as it is."}
     context |= _rule_schemas()
     feedback["event"] = feedback["arm"] = context["user"]
-    feedback["type"]["enum"] = sorted({*feedback["type"]["enum"]} - {"logged", *ARM_EVENTS})
+    elsewhere = {"logged", "interaction", *ARM_EVENTS}
+    feedback["type"]["enum"] = sorted({*feedback["type"]["enum"]} - elsewhere)
     added = _object({"id": id}, features=features, published=_TIME, expires=_TIME)
     schemas["ArmsRequest"]["properties"]["arms"] = {
         "anyOf": [
@@ -181,6 +196,9 @@ def _schemas() -> _Json:
         schemas[name]["properties"] |= {"published": _TIME, "expires": _TIME}
     problem = _object({"message": _TEXT}, field=_TEXT_OR_NULL, code=_TEXT, target=_TEXT)
     return schemas | {
+        "Interactions": {
+            "oneOf": [*map(_reference, ["InteractionRequest", "InteractionsRequest"])]
+        },
         "Receipt": _object(
             {"id": _TEXT_OR_NULL, "user": _TEXT_OR_NULL}, warnings={"type": "array", "items": _TEXT}
         ),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from evenhand.agents.gateway.api import api_routes
 from evenhand.agents.gateway.arms import arm_routes
+from evenhand.agents.gateway.interactions import interaction_routes
 from evenhand.agents.gateway.middleware import Middleware
 from evenhand.agents.gateway.personalizer import personalizer_routes
 from evenhand.agents.gateway.service import Gateway
@@ -22,6 +23,7 @@ async def run_gateway(settings: Settings, port: int) -> None:
     routes = [
         *api_routes(gateway, middleware),
         *arm_routes(gateway, middleware),
+        *interaction_routes(gateway, middleware),
         *personalizer_routes(gateway, middleware, settings.user_feature),
     ]
     registry = middleware.metrics.registry

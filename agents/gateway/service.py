@@ -97,6 +97,10 @@ class Gateway:
         batches = await asyncio.to_thread(arm_batches, kind, arms, *lifetime)
         await self.service.change_arms(batches, self._patience)
 
+    async def observe(self, pairs: Sequence[tuple[str, str]], skip_unknown: bool) -> set[str]:
+        """Return once Kafka has these users' interactions, with the arms that were skipped."""
+        return await self.service.observe(pairs, await self._begin(), skip_unknown)
+
     async def catalogue(self) -> Catalogue:
         """Return it with every change that any gateway has confirmed."""
         await self.service.catch_up(await self._begin())

@@ -101,6 +101,17 @@ class Catalogue:
                 problem = f"the catalogue is closed, and the workers' `arms` lack {arm!r}"
                 raise InvalidInput(problem, field)
 
+    def arms_to_add(self, arms: Iterable[str]) -> list[str]:
+        """Return those of the arms that their interactions should add.
+
+        Old orders name items that are no longer sold. So an owner who adds arms decides which there
+        are, and only a catalogue that requests alone have filled takes new ones from interactions.
+        """
+        table = self.arms
+        if self.closed or len(table.implicit) < len(table.row_of):
+            return []
+        return [arm for arm in arms if arm not in table.row_of and arm not in table.tombstones]
+
     def plan(self, change: CatalogueChange) -> ArmPlan:
         return self.arms.plan(change, self._newly_listed(change))
 

@@ -4,8 +4,8 @@ Each partition is judged as of its own latest snapshot, so workers may run meanw
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from evenhand.bandits.errors import InvalidInput, StateMismatch
 from evenhand.bandits.policies.spec import parse_spec
 from evenhand.operations.audit.catalogue_history import CatalogueHistory, SnapshotArms
 from evenhand.operations.audit.decision_rules import AppliedRules, broken_rules
+from evenhand.operations.audit.interaction_recount import interaction_differences
 from evenhand.operations.audit.loaded_models import LoadedModels
 from evenhand.operations.audit.recount import Difference, PolicyRecount, describe, is_close
 from evenhand.operations.audit.reference_join import (
@@ -155,7 +156,9 @@ class _PartitionAudit:
             self.report.unverifiable.append(f"partition {number}: {lacking}")
             return
         later_feedback = topic_reader.records("rewards", number, progress.rewards)
-        expected = _ExpectedState(manifest, history, arms, loaded, later_feedback)
+        expected = _ExpectedState(
+            manifest, history, arms, loaded, reference.interactions, later_feedback
+        )
         found = list(
             expected.add_decisions(
                 reference, reference.entries(topic_reader.records("decisions", number))
@@ -244,13 +247,15 @@ class _ExpectedState:
         history: CatalogueHistory,
         arms: SnapshotArms,
         loaded: LoadedModels,
+        interactions: Mapping[Any, Mapping[str, int | None]],
         later_feedback: Iterable[Record],
     ) -> None:
         # Of the contexts that have a decision. Format 1 had no rules.
         self.offsets: dict[int, AppliedRules | None] = {}
         self.decided: dict[Key, tuple[int, int]] = {}  # the first offset, and the last deadline
         self._stats, self._history, self._loaded = manifest.stats, history, loaded
-        self._shows = ShowRecount(history, arms, later_feedback)
+        self._shows = ShowRecount(history, arms, interactions, later_feedback)
+        self._arms, self._interactions = arms, interactions
         self._outcomes: Counter[Outcome] = Counter()
         self._open: dict[bytes, Key] = {}
         self._users: set[str | None] = {None}
@@ -292,6 +297,9 @@ class _ExpectedState:
             elif entry.outcome is Outcome.OPEN:
                 self._open[round_key(*key)] = key
         self._add_warm_starts(reference)
+        for user, own in self._interactions.items():
+            is_sure = any(offset is not None for offset in own.values())
+            (self._users if is_sure else self._possible_users).add(user)
         self._possible_users |= self._loaded.users - reference.forgotten.keys()
 
     def _add_warm_starts(self, reference: ReferenceJoin) -> None:
@@ -320,6 +328,10 @@ class _ExpectedState:
                 yield "rounds", f"{label}, as reported: {describe(logged, held)}"
         for how in self._shows.differences(stored, self._recounts, self._loaded.shows):
             yield "shows", how
+        for how in interaction_differences(
+            self._interactions, self._arms, stored, self._recounts, self._loaded.shows
+        ):
+            yield "interactions", how
         for user in stored.users:
             if user not in self._users and user not in self._possible_users:
                 yield "users", f"the state names {user!r}, who is forgotten or was never seen"

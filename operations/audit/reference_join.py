@@ -154,6 +154,8 @@ class ReferenceJoin:
         self.warm_start_rows: list[WarmStartRow] = []
         self.rejected_rows: list[WarmStartRow] = []
         self.arm_events: list[int] = []  # their offsets
+        # By user and arm, the offset of the first; None if it was rejected, wholly or in part.
+        self.interactions: dict[Any, dict[str, int | None]] = defaultdict(dict)
         self._progress, self._config = manifest.progress, manifest.config
         self._signals: dict[Key, list[_Signal]] = defaultdict(list)
         self._last_rows: dict[str, int] = {}
@@ -162,8 +164,8 @@ class ReferenceJoin:
     def read_feedback(self, records: Iterable[Record], rejected: Container[int] = ()) -> None:
         """Take in the rewards topic, from its start.
 
-        Whether a warm start's row could be learned depended on the catalogue and the settings of
-        the day, so for those rows alone the workers' word is taken: the `rejected` offsets.
+        Whether a warm start's row or an interaction could be learned depended on the catalogue of
+        the day, so for those alone the workers' word is taken: the `rejected` offsets.
         """
         for record in records:
             if record.offset >= self._progress.rewards:
@@ -184,6 +186,10 @@ class ReferenceJoin:
             if feedback.type == "forget":
                 self.forgotten[user] = max(time, self.forgotten.get(user, time))
                 self._last_forgets[user] = record
+                self.interactions.pop(user, None)
+            elif feedback.type == "interaction":
+                if is_home and time > self.forgotten.get(user, -1):
+                    self._on_interaction(feedback, record.offset, rejected)
             elif feedback.logged is None or feedback.type != "logged":
                 self._signals[user, feedback.id].append(_Signal(time, record.offset, feedback))
             elif is_home:
@@ -269,6 +275,12 @@ class ReferenceJoin:
         if earned is None and event and (known := bisect_right(history, offset, key=itemgetter(0))):
             earned = history[known - 1][1].get(event)
         return None if earned is None else (event, earned if arm is None else {arm: earned})
+
+    def _on_interaction(self, feedback: Feedback, offset: int, rejected: Container[int]) -> None:
+        own = self.interactions[feedback.user]
+        for arm in feedback.arms:
+            if own.get(arm) is None:
+                own[arm] = None if offset in rejected else offset
 
     def _on_warm_start_row(
         self, feedback: Feedback, logged: Logged, time: int, offset: int, rejected: Container[int]

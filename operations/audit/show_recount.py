@@ -6,7 +6,7 @@ what its worker must have known, whereas a snapshot, which says how far it read,
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,17 +14,21 @@ from evenhand.bandits.errors import InvalidInput
 from evenhand.operations.audit.catalogue_history import CatalogueHistory, SnapshotArms
 from evenhand.operations.audit.reference_join import JoinedDecision, Key, Outcome
 from evenhand.operations.stored_state import StoredState
-from evenhand.streams.events import Record, decode_feedback
+from evenhand.streams.events import DecisionEvent, Record, decode_feedback
 
 _UserAndArm = tuple[str, str, int]  # with the version that added the arm
 
 
 class ShowRecount:
     def __init__(
-        self, history: CatalogueHistory, arms: SnapshotArms, later_feedback: Iterable[Record]
+        self,
+        history: CatalogueHistory,
+        arms: SnapshotArms,
+        interactions: Mapping[Any, Mapping[str, int | None]],
+        later_feedback: Iterable[Record],
     ) -> None:
         """A former owner, whose decisions the snapshot holds, may have read `later_feedback`."""
-        self._history, self._arms = history, arms
+        self._history, self._arms, self._interactions = history, arms, interactions
         self._lasting: Counter[_UserAndArm] = Counter()  # the shows that cannot be given back
         self._paid_at: dict[_UserAndArm, int] = {}  # the offset of the first reward
         self._in_snapshot: Counter[tuple[str | None, int]] = Counter()  # by user and row
@@ -75,11 +79,23 @@ class ShowRecount:
             pair = user, arm, state.added
             paid_at = self._paid_at.get(pair, sys.maxsize)
             if rules and arm not in rules.pinned:
-                if rules.max_shows and self._lasting[pair] >= rules.max_shows:
+                has_taken = self._knew_of_interaction(decision, user, arm)
+                if rules.max_shows and self._lasting[pair] + has_taken >= rules.max_shows:
                     yield f"shows {arm!r} again, though max_shows is {rules.max_shows}"
+                if rules.skip_rewarded and has_taken:
+                    yield f"shows {arm!r} despite skip_rewarded and the user's interaction with it"
                 if rules.skip_rewarded and paid_at < decision.rewards_read:
                     yield f"shows {arm!r} despite skip_rewarded and the reward at offset {paid_at}"
             if not is_given_back:
                 self._lasting[pair] += 1
                 if arm in entry.paid_at:
                     self._paid_at[pair] = min(paid_at, entry.paid_at[arm])
+
+    def _knew_of_interaction(self, decision: DecisionEvent, user: str, arm: str) -> bool:
+        offset = self._interactions.get(user, {}).get(arm)
+        return (
+            offset is not None
+            and offset < decision.rewards_read
+            and user not in self._forgotten_later
+            and not self._history.was_removed(arm, decision.catalogue)
+        )

@@ -96,6 +96,8 @@ def _find_columns(
                 raise InvalidInput(f"{table.path}: {column!r} cannot also be the {role} column")
             columns[role] = column
         elif role in ("arm", "reward"):
+            if role == "reward":
+                remedy += ". A history such as orders goes in with `warm-start --interactions`"
             raise InvalidInput(
                 f"{table.path} has no column called {role!r}; {remedy}. "
                 f"Its columns are {', '.join(table.frame.columns[:_NAMES_LISTED])}"

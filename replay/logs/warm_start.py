@@ -1,28 +1,24 @@
 """Warm-starting a running system: sending a log, and waiting until it is learned."""
 
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import CatalogueChange, flatten_arm_features
-from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.replay.logs.logged_round import Log
 from evenhand.replay.logs.training_log import TrainingLog
-from evenhand.streams.events import Feedback, encode, key_of
+from evenhand.streams.bulk.feedback import send_events, wait_until_learned
+from evenhand.streams.events import Feedback
 from evenhand.streams.kafka import connections
 from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.catalogue_writer import publish_change
 from evenhand.streams.state.manifest import feature_rules_of
 from evenhand.streams.state.share_reader import ShareReader
-
-_EVENTS_AT_ONCE = 2000
-_STALL_SECONDS = 120  # long enough for a worker to compile a policy, or to take over from another
 
 
 @dataclass
@@ -48,10 +44,16 @@ def send_log(
     rows, notes = _rows_on_offer(log, catalogue)
     notes += _publish_arms(settings, share_reader, log, rows, rules)
     rejected_topic = Topics.of(settings.name).rejected
+    sent: Counter[str] = Counter()
+
+    def count(events: Sequence[Feedback]) -> None:
+        sent.update(label for each in events if each.logged for label in each.logged.policies)
+        advance(len(events))
+
     with connections.plain_errors(settings), closing(connections.consumer(settings)) as reader:
         before = connections.bounds(reader, rejected_topic)
-        sent, ends = _send(settings, training_log.unlearned(rows, marks), advance)
-        _wait_until_learned(settings, share_reader, ends)
+        ends = send_events(settings, training_log.unlearned(rows, marks), count)
+        wait_until_learned(settings, share_reader, ends)
         now = connections.bounds(reader, rejected_topic)
         spans = {place: range(before[place].stop, span.stop) for place, span in now.items()}
         rejected = training_log.rejections(
@@ -103,39 +105,3 @@ def _publish_arms(
         settings, share_reader, CatalogueChange(arms=list(new), arm_features=arm_features)
     )
     return [f"Added {len(new):,} arms to the catalogue, such as {next(iter(new))!r}."]
-
-
-def _send(
-    settings: Settings, events: Iterator[tuple[int, Feedback]], advance: Callable[[int], None]
-) -> tuple[Counter[str], dict[int, int]]:
-    """Return how many events each policy was sent, and where they end in each partition."""
-    topic, ends = Topics.of(settings.name).rewards, {}
-    sent: Counter[str] = Counter()
-    with closing(connections.producer(settings, linger_ms=20)) as producer:
-        while batch := list(islice(events, _EVENTS_AT_ONCE)):
-            futures = [producer.send(topic, encode(e), key_of(e), partition=p) for p, e in batch]
-            # Stop at the first failure: a row is lost for good once a later one is learned.
-            for (partition, event), future in zip(batch, futures, strict=True):
-                ends[partition] = future.get(timeout=60).offset + 1
-                sent.update(event.logged.policies if event.logged else ())
-            advance(len(batch))
-    return sent, ends
-
-
-def _wait_until_learned(
-    settings: Settings, share_reader: ShareReader, ends: dict[int, int]
-) -> None:
-    least, deadline = None, 0.0
-    while True:
-        progress = share_reader.progress()
-        left = sum(max(0, end - progress[number].rewards) for number, end in ends.items())
-        if not left:
-            return
-        if left != least:
-            least, deadline = left, time.monotonic() + _STALL_SECONDS
-        if time.monotonic() > deadline:
-            raise Failure(
-                f"the workers of {settings.name!r} stopped with {left:,} events to go. Those are "
-                "in Kafka and will be learned when a worker runs; it is safe to run this again"
-            )
-        share_reader.update(0.2)

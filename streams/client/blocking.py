@@ -1,6 +1,7 @@
 """`Recommender`'s verbs, answered by the workers behind Kafka."""
 
 import atexit
+import logging
 import threading
 import time
 import uuid
@@ -10,6 +11,7 @@ from typing import Any, Self, TypeVar
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.bandits.inputs.ids import as_id
+from evenhand.bandits.inputs.interactions import read_interactions
 from evenhand.bandits.inputs.plain import plain
 from evenhand.bandits.inputs.rewards import resolve_reward, scale_reward
 from evenhand.bandits.inputs.rules import Rules, parse_rules
@@ -22,8 +24,11 @@ from evenhand.streams.client.errors import KafkaTimeout, Unavailable
 from evenhand.streams.client.loop_thread import EventLoopThread
 from evenhand.streams.client.service import DecisionService, NoDecisionReason
 from evenhand.streams.events import ArmEvent, Context, Feedback, decode_context
-from evenhand.streams.kafka.topics import wait_for_topics
+from evenhand.streams.kafka.connections import admin_client, plain_errors
+from evenhand.streams.kafka.topics import members_of, wait_for_topics
 from evenhand.streams.settings import load_settings
+
+log = logging.getLogger(__name__)
 
 Id = str | int
 _Result = TypeVar("_Result")
@@ -65,7 +70,7 @@ class Client:
             raise InvalidInput(f"timeout must be a positive number of seconds, got {timeout!r}")
         self._settings = load_settings(broker=broker, name=name, **settings)
         self._timeout, self._closing = timeout, threading.Lock()
-        partitions = wait_for_topics(self._settings)
+        self._partitions = partitions = wait_for_topics(self._settings)
         # From here on, only the loop's thread touches the service.
         self._service = DecisionService(self._settings, partitions, tracks_rewards=True)
         self._loop = EventLoopThread(closed_message=_CLOSED)
@@ -170,6 +175,32 @@ class Client:
     def delete_arms(self, arms: Iterable[Id]) -> None:
         """Remove these arms with all that was learned about them. One that is gone is skipped."""
         self._change_arms("delete_arms", arms)
+
+    def observe(self, user: Id, arm: Id) -> None:
+        """Say that a user took an arm with no recommendation. Returns once Kafka has the event."""
+        pair = as_id(user, "user"), as_id(arm, "arm")
+        self._call(self._service.observe, [pair], Deadline(self._timeout))
+
+    def import_interactions(self, interactions: Any) -> int:
+        """Send a whole history, and return once the workers have stored it.
+
+        Give (user, arm) pairs, oldest first, or a table with those two columns. The result counts
+        those that were sent: all but repeats, and those whose arms the catalogue does not take.
+        """
+        # These import numba, which no other call needs.
+        from evenhand.streams.bulk.interactions import send_interactions
+        from evenhand.streams.state.share_reader import ShareReader
+
+        history, settings = read_interactions(interactions), self._settings
+        self._call(self._service.catch_up, Deadline(self._timeout))  # fails if Kafka is away
+        with plain_errors(settings), ShareReader(settings, self._partitions) as share_reader:
+            with admin_client(settings) as admin:
+                if not members_of(admin, settings.name, "worker"):
+                    raise Unavailable(f"no worker serves {settings.name!r}, so nothing was sent")
+            result = send_interactions(settings, share_reader, history)
+        if result.skipped_arms:
+            log.warning("%s", result.describe_skipped())
+        return result.sent
 
     def forget(self, user: Id) -> None:
         """Ask the workers to erase a user's id and record. It returns once Kafka has the event."""

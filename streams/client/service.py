@@ -8,6 +8,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import partial
@@ -26,6 +27,7 @@ from evenhand.streams.client.errors import KafkaTimeout, Unconfirmed
 from evenhand.streams.client.producer import OutgoingRecord, ProducerQueue
 from evenhand.streams.events import Context, Feedback, decode_feedback, encode, key_of, partition_of
 from evenhand.streams.headers import UNANSWERED, catalogue_header
+from evenhand.streams.interaction_events import interaction_events
 from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
 
@@ -131,6 +133,31 @@ class DecisionService:
         )
         decode_feedback(event)  # a user that was filled in may take it past the size limit
         await self._store(self._enqueue(self._topics.rewards, feedback, event), deadline)
+
+    async def observe(
+        self, pairs: Sequence[tuple[str, str]], deadline: Deadline, skip_unknown: bool = False
+    ) -> set[str]:
+        """Return once Kafka has these (user, arm) interactions, with the arms that were skipped."""
+        self.replies.follow_catalogue()
+        held = self.replies.catalogue_copy.catalogue.arms.row_of
+        if any(arm not in held for _, arm in pairs):
+            await self.catch_up(deadline)  # it may have been added just now
+        copy, by_user = self.replies.catalogue_copy, defaultdict(list)
+        skipped = {arm for _, arm in pairs if arm not in copy.catalogue.arms.row_of}
+        skipped.difference_update(copy.catalogue.arms_to_add(skipped))
+        if not skip_unknown:
+            copy.catalogue.check_known(skipped)
+        for user, arm in pairs:
+            if arm not in skipped:
+                by_user[user].append(arm)
+        records = [
+            self._enqueue(self._topics.rewards, event, encode(event))
+            for event in interaction_events(by_user.items())
+        ]
+        for record in records:
+            record.headers.append(catalogue_header(copy.end))  # a worker may be behind us
+        await asyncio.gather(*(self._store(record, deadline) for record in records))
+        return skipped
 
     async def change_arms(self, batches: Sequence[ArmBatch], timeout: float) -> None:
         """Return once a worker has made the change, or raise its reason or else Unconfirmed."""

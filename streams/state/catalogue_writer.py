@@ -1,6 +1,7 @@
 """Changing a running system's catalogue from outside the workers."""
 
 import time
+from collections.abc import Collection
 from contextlib import closing
 from functools import partial
 
@@ -18,13 +19,21 @@ from evenhand.streams.state.worker_limits import memory_limits
 _CONFIRM_SECONDS = 30
 
 
-def publish_change(settings: Settings, share_reader: ShareReader, change: CatalogueChange) -> int:
-    """Write a change, unless the workers lack the memory for it. Return the catalogue's new end."""
+def publish_change(
+    settings: Settings,
+    share_reader: ShareReader,
+    change: CatalogueChange,
+    keep: Collection[int] = (),
+) -> int:
+    """Write a change, unless the workers lack the memory for it. Return the catalogue's new end.
+
+    The arms in the rows of `keep` do not make room for it.
+    """
     catalogue, shares = share_reader.catalogue, share_reader.shares
     catalogue.check_open((*change.arms, *change.offer))
     while True:
         named = partial(LastNamed, shares.last_named())
-        with_room = make_room(catalogue, change, shares.traffic_clock(), time.time, named)
+        with_room = make_room(catalogue, change, shares.traffic_clock(), time.time, named, keep)
         limits, skipped = memory_limits(shares.latest().values(), len(shares)), catalogue.skipped
         end = _propose(settings, share_reader, check_memory(limits, catalogue, with_room, {}))
         if catalogue.skipped == skipped:  # or else another change may have taken the room first

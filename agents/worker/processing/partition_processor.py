@@ -22,6 +22,7 @@ import xxhash
 
 from evenhand.agents.worker.processing.decision_records import decision_record
 from evenhand.agents.worker.processing.input_router import BatchFull, InputRouter
+from evenhand.agents.worker.processing.interaction_batch import InteractionBatch
 from evenhand.agents.worker.processing.side_outputs import SideOutputs
 from evenhand.agents.worker.processing.traffic_split import pick_policy
 from evenhand.bandits.catalogue.candidates import pack_rows, select_candidates, unpack_rows
@@ -118,6 +119,7 @@ class PartitionProcessor:
         )
         self._join, self._registry = partition.join, partition.registry
         self._reader = InputRouter(partition, marks, outputs)
+        self._interactions = InteractionBatch(partition)
         serving, models = self.config.serving, self._registry.models
         self._weights = {label: models[label].spec.policy.weight for label in serving}
         self._only_policy = serving[0] if len(serving) == 1 else None
@@ -160,6 +162,7 @@ class PartitionProcessor:
         """Read the rewards topic, and return any change that the next record needs."""
         read = self._reader.read("rewards", records, decode_feedback, self._on_feedback)
         self.progress.rewards = read.end
+        self._interactions.learn()
         self._forget_users()
         return read.needs
 
@@ -279,7 +282,8 @@ class PartitionProcessor:
                 choice = self.partition.choose_by_rules(round_, context.slots, arms, rules)
                 decision = self._decision(context, record, round_, choice[0])
                 decision.rules, decision.blocked = rules, pack_rows(choice[1])
-                decision.rewards_read = self._rewards_learned if rules.skip_rewarded else 0
+                if rules.skip_rewarded or rules.max_shows:
+                    decision.rewards_read = self._rewards_learned
                 self._metrics.decided[round_.policy] += 1
             messages.append(decision_record(decision, record))
             if self.shadows.sums and round_.arms:
@@ -336,6 +340,8 @@ class PartitionProcessor:
             self._forget(str(feedback.user), time)
         elif kind == "logged":
             self._on_logged(feedback, time)
+        elif kind == "interaction":
+            self._on_interaction(feedback, time)
         else:
             self._on_arm_event(feedback, record)
 
@@ -356,6 +362,12 @@ class PartitionProcessor:
             self._settled.append(ended)
         elif isinstance(round_, PendingDecision):
             self.partition.note_rewards(round_)
+
+    def _on_interaction(self, feedback: Feedback, time: int) -> None:
+        if feedback.user in self._to_forget:
+            self._forget_users()
+        if user := self._unless_forgotten(feedback.user, time):
+            self._interactions.add(user, feedback.arms)
 
     def _on_arm_event(self, event: Feedback, record: Record) -> None:
         """The catalogue notes each event that it has applied, so a restore repeats none."""
@@ -379,6 +391,7 @@ class PartitionProcessor:
         if not self._to_forget:
             return
         users, self._to_forget, self.has_forgotten = self._to_forget, {}, True
+        self._interactions.learn()  # those that came before, which are then erased too
         self.partition.forget(users, self._settled)
         for signal in chain.from_iterable(self._join.early.values()):
             offset, event = signal.origin or (None, None)

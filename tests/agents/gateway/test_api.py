@@ -177,5 +177,5 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(shop, tmp
         cwd=tmp_path,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 9" in done.stdout
+    assert "Tested: 10" in done.stdout
     assert shop.worker.is_ready()
