@@ -59,14 +59,18 @@ def _of_types(table: Table, column: str, wanted: Sequence[str], notes: list[str]
     for kind in wanted:
         if fold(kind) not in counts:
             raise InvalidInput(f"{table.path}: {unknown('event type', kind, counts)}")
-    if wanted:
-        kept = table.filter(kinds.is_in([*map(fold, wanted)]))
-        notes.append(f"Skipped {len(table) - len(kept):,} rows of other event types.")
-        return kept
-    if len(counts) > 1:
-        listed = ", ".join(f"{kind!r} ({n:,})" for kind, n in [*counts.items()][:_NAMES_LISTED])
-        notes.append(f"Every event type counts: {listed}. Pick some with --event-type.")
-    return table
+    if not wanted:
+        if len(counts) > 1:
+            notes.append(f"Every event type counts: {_listed(counts)}. --event-type picks some.")
+        return table
+    kept = [*map(fold, wanted)]
+    if others := {kind: count for kind, count in counts.items() if kind not in kept}:
+        notes.append(f"Skipped the other event types: {_listed(others)}.")
+    return table.filter(kinds.is_in(kept))
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{kind!r} ({count:,})" for kind, count in [*counts.items()][:_NAMES_LISTED])
 
 
 def _commonest_first(kind_and_count: tuple[str, int]) -> tuple[int, str]:

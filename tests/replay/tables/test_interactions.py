@@ -35,7 +35,8 @@ def test_every_event_type_counts_unless_some_are_picked(read):
     rows, notes = read(EVENTS)
     assert rows == [("7", "007"), ("7", "b"), ("8", "b")]
     assert "'view' (2), 'purchase' (1)" in notes
-    assert read(EVENTS, event_types=["VIEW"])[0] == [("7", "007"), ("8", "b")]
+    rows, notes = read(EVENTS, event_types=["VIEW"])
+    assert rows == [("7", "007"), ("8", "b")] and "other event types: 'purchase' (1)" in notes
 
 
 def test_rows_without_an_id_and_columns_that_are_not_used_are_named(read):
