@@ -72,20 +72,22 @@ def compare_policies(
     return FairComparison(threshold, least, unserved, *winners)
 
 
-def compare_runs(runs: Mapping[str, Sequence[Measures]]) -> FairComparison:
+def compare_runs(
+    runs: Mapping[str, Sequence[Measures]], rule: UnservedRule | None = None
+) -> FairComparison:
     """Compare policies that ran once for each of the same seeds.
 
     Over several runs the unit of chance is the seed, which also covers the luck of learning.
     The judged users, and the intervals, are those of an average run.
     """
     if all(len(each) == 1 for each in runs.values()):
-        return compare_policies({label: each[0] for label, each in runs.items()})
+        return compare_policies({label: each[0] for label, each in runs.items()}, rule)
     pools = {label: _pool(each) for label, each in runs.items()}
-    pooled = compare_policies(pools)
+    pooled = compare_policies(pools, rule)
     enough = pooled.least_rounds or math.inf
     accuracy = {label: [run.accuracy for run in each] for label, each in runs.items()}
     served = {
-        label: [1 - _share(_judge(run, enough, pooled.threshold)).share for run in each]
+        label: [1 - unserved_under(pooled, run).share for run in each]
         for label, each in runs.items()
     }
     unserved = {
@@ -99,6 +101,11 @@ def compare_runs(runs: Mapping[str, Sequence[Measures]]) -> FairComparison:
         best_accuracy=_winner_over_seeds(accuracy, 0.95),
         fewest_unserved=_winner_over_seeds(served, _UNSERVED_LEVEL) if is_judged else None,
     )
+
+
+def unserved_under(comparison: FairComparison, measures: Measures) -> UnservedShare:
+    """Judge one run's users by the rule of a comparison."""
+    return _share(_judge(measures, comparison.least_rounds or math.inf, comparison.threshold))
 
 
 def _pool(runs: Sequence[Measures]) -> Measures:

@@ -14,7 +14,9 @@ It assumes that a user's rate is steady, and that users who come often are like 
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import lru_cache
+from statistics import fmean
 from typing import NamedTuple
 
 import msgspec
@@ -70,6 +72,21 @@ def estimate_rates(cells: tuple[UserCell, ...], dispersion: float = 1.0) -> Rate
         percentiles[f"p{rank}"] = min(high, max(low, float(np.interp(rank / 100, smooth, middles))))
         intervals[f"p{rank}"] = low, high
     return RateEstimate(percentiles, intervals)
+
+
+def mean_estimate(estimates: Sequence[RateEstimate | None]) -> RateEstimate | None:
+    """Average the estimates of several runs, unless one had too little to tell."""
+    known = [estimate for estimate in estimates if estimate]
+    if len(known) < len(estimates):
+        return None
+    ranks = known[0].percentiles
+    return RateEstimate(
+        {rank: fmean(each.percentiles[rank] for each in known) for rank in ranks},
+        {
+            rank: tuple(np.mean([e.intervals[rank] for e in known], axis=0).tolist())
+            for rank in ranks
+        },
+    )
 
 
 class _Squares(NamedTuple):

@@ -97,5 +97,11 @@ def simulate(
         if experiment.slots > 1 or experiment.narrows_arms(dataset) or options.items == ALL:
             Console().print("", rewards_table(summaries))
     if report:
-        write_report(report, dataset, results, experiment)
+        given = {
+            "played": "in a simulation",
+            "policies": " ".join(chosen),
+            "seeds": f"{seed} to {seed + runs - 1}" if runs > 1 else str(seed),
+            "dataset flags": " ".join(options.as_flags()),
+        }
+        write_report(report, dataset, results, experiment, given)
         print(f"wrote {report}", file=sys.stderr)

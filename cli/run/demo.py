@@ -125,7 +125,7 @@ def demo(
     _say(f"Starting Kafka, the workers, the oracle and the monitor.{first_time}")
     with demo_system(settings, workers, oracle) as system:
         _say(f"Live page: {system.page}")
-        watch_replay(settings, dataset, traffic, as_json, report, system.check)
+        watch_replay(settings, dataset, traffic, as_json, report, options.as_flags(), system.check)
         if keep:
             _say(f"Still running, until Ctrl-C: --broker {settings.broker} --name {settings.name}")
         while keep:

@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rich.console import Console, Group, RenderableType
@@ -26,6 +26,7 @@ def watch_replay(
     traffic: TrafficConfig,
     as_json: bool,
     report: Path | None,
+    dataset_flags: Sequence[str] = (),
     check: Callable[[], None] = lambda: None,
 ) -> None:
     """Run it, and print the summary: after Ctrl-C, of what there is so far."""
@@ -62,7 +63,15 @@ def watch_replay(
         if report and all(measures.rounds for measures in outcome.measures.values()):
             from evenhand.experiments.reports.comparison import write_report
 
-            write_report(report, dataset, outcome.runs(), traffic.experiment)
+            given = {
+                "played": f"through Kafka, with up to {traffic.in_flight:,} rounds in flight",
+                "policies": " ".join(outcome.measures),
+                "seeds": str(traffic.seed),
+                "rate": f"{traffic.rate:,g} a second" if traffic.rate else "",
+                "dataset flags": " ".join(dataset_flags),
+            }
+            rule = settings.unserved_rule()
+            write_report(report, dataset, outcome.runs(), traffic.experiment, given, rule)
             print(f"wrote {report}", file=sys.stderr)
 
     try:

@@ -82,4 +82,4 @@ def replay(
     traffic = TrafficConfig(labels, experiment, seed, rate, in_flight)
     interrupt_on_signals()
     with annotated_run(grafana, f"replay of {dataset.name}", [settings.name]):
-        watch_replay(settings, dataset, traffic, as_json, report)
+        watch_replay(settings, dataset, traffic, as_json, report, options.as_flags())

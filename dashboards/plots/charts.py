@@ -12,7 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike, NDArray
 
-from evenhand.bandits.metrics.measures import BINS, Measures
+from evenhand.bandits.metrics.measures import BINS, Measures, percentile
+from evenhand.bandits.metrics.true_rates import PERCENTILES, RateEstimate
 from evenhand.dashboards.colours import colours
 from evenhand.dashboards.plots.figure import INK, MUTED, Chart
 
@@ -37,6 +38,39 @@ def user_cdf(title: str, measures: Mapping[str, Sequence[Measures]]) -> Chart:
         axes.set(title=title, xlim=(-0.01, 1.01), ylim=(-0.01, 1.02))
         axes.set(xlabel="a user's own accuracy", ylabel="users at or below (lower is better)")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+    return chart
+
+
+def own_percentiles(title: str, measures: Mapping[str, Sequence[Measures]]) -> Chart:
+    """Chart the CDF on its side, as the live page does, so that a higher curve is a better one."""
+
+    def chart(axes: Axes) -> None:
+        ranks = np.arange(1, 100)
+        for label, colour in colours(measures).items():
+            rates = [[percentile(run.histogram, rank) for rank in ranks] for run in measures[label]]
+            _banded(axes, Curve(ranks, np.array(rates)), label, colour, "mid")
+        runs = [run for each in measures.values() for run in each]
+        highest = max(max(run.user_accuracy["p90"], run.accuracy) for run in runs)
+        _by_percentile(axes, title, "a user's own accuracy", highest)
+
+    return chart
+
+
+def estimated_percentiles(title: str, estimates: Mapping[str, RateEstimate | None]) -> Chart:
+    """Chart the percentiles of users' true rates, each with its interval."""
+
+    def chart(axes: Axes) -> None:
+        highest, gap = 0.0, 6 / max(5, len(estimates))
+        for place, (label, colour) in enumerate(colours(estimates).items()):
+            if estimate := estimates[label]:
+                # Side by side, or one policy's interval would hide another's.
+                ranks = np.add(PERCENTILES, gap * (place - (len(estimates) - 1) / 2))
+                rates, ends = list(estimate.percentiles.values()), list(estimate.intervals.values())
+                axes.plot(ranks, rates, "o-", ms=4, color=colour, gid=label)
+                axes.vlines(ranks, *np.transpose(ends), color=colour, alpha=0.45, lw=1.5)
+                highest = max(highest, rates[-1])
+        _by_percentile(axes, title, "true rate, with 95% intervals", highest)
 
     return chart
 
@@ -99,6 +133,12 @@ def trade_off(
         axes.set(xlabel=quantities[0], ylabel=quantities[1], xlim=_SHARES, ylim=_SHARES)
 
     return chart
+
+
+def _by_percentile(axes: Axes, title: str, quantity: str, highest: float) -> None:
+    top = min(1.0, 1.6 * highest) or 1.0
+    axes.set(title=title, xlim=(0, 100), ylim=(-0.02 * top, 1.02 * top), xticks=PERCENTILES)
+    axes.set(xlabel="percentile of users, from worst served to best", ylabel=quantity)
 
 
 def _banded(axes: Axes, curve: Curve, label: str, colour: str, step: Any = None) -> None:

@@ -74,6 +74,7 @@ def run_conditions(
         "list length": experiment.slots > 1 and str(experiment.slots),
         "delay": experiment.delay and f"{experiment.delay:,} rounds",
         "shows of an arm to a user": experiment.max_shows and f"at most {experiment.max_shows:,}",
+        "visits by each user": experiment.visits and f"{experiment.visits:,}",
         "candidates": experiment.candidates and f"{experiment.candidates:,} at random",
         "drift": experiment.drift and f"every {experiment.drift:,} rounds",
         "rewards flipped": experiment.flip and f"{100 * experiment.flip:g}%",

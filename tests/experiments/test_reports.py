@@ -53,8 +53,9 @@ def test_a_page_stands_alone_and_holds_the_figures(tmp_path, control, results):
     assert "0.0078 *" in page  # 8 wins of 8
     assert "&lt;b&gt;" in page and "<b>" not in page
     assert not re.search("https?:|<script|<link", page)
-    [picture] = re.findall('base64,(.*?)"', page)
-    assert "How each user fares" in words(b64decode(picture).decode())
+    estimated, own, over_time = (b64decode(each) for each in re.findall('base64,(.*?)"', page))
+    assert "true rates, estimated" in words(estimated.decode())
+    assert "own accuracy" in words(own.decode()) and "over time" in words(over_time.decode())
 
 
 def test_a_picture_says_what_is_needed_to_judge_it(tmp_path, control, results):
