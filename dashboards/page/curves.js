@@ -12,7 +12,7 @@ const NO_ROUNDS = "No settled rounds";
 export function drawCharts(policies, now, chosen) {
   drawUsers(policies, chosen);
   const axis = now === null ? roundsAxis(policies) : timeAxis(policies, now);
-  const charts = { accuracy: NO_ROUNDS, diversity: NO_ROUNDS, unserved: "Too few regulars to tell" };
+  const charts = { accuracy: NO_ROUNDS, diversity: NO_ROUNDS, unserved: "Too few users have come often enough" };
   Object.entries(charts).forEach(([id, empty], column) => {
     const points = (p) => p.curve.map((point) => [point[0], point[column + 1]]);
     const series = policies.map((p) => ({ ...p, points: points(p) }));

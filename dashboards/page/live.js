@@ -21,20 +21,20 @@ function status(answered) {
 function whoIsAhead(policies, winner) {
   const [first, second] = policies.filter((p) => p.rounds).sort((a, b) => b.accuracy - a.accuracy);
   if (!first) return ["No round has settled in this period. A round settles when its reward comes, or the wait for it ends."];
-  const name = (p) => html("strong", p.label);
-  if (!second) return [name(first), ` has an accuracy of ${percent(first.accuracy)} over ${count(first.rounds, "round")}.`];
+  const name = html("span", html("strong", first.label), first.role === "retired" && ", which is no longer served,");
+  if (!second) return [name, ` has an accuracy of ${percent(first.accuracy)} over ${count(first.rounds, "round")}.`];
   if (first.label !== winner) return ["No policy is ahead of all the others by more than chance."];
   const lead = `${percent(first.accuracy)} against ${percent(second.accuracy)} for ${second.label}`;
-  return [name(first), ` does best, with an accuracy of ${lead}. That is more than chance.`];
+  return [name, ` does best, with an accuracy of ${lead}. That is more than chance.`];
 }
 
 function whoIsBehind(policy, isAlone) {
   if (!policy) return [];
   const [worst] = policy.worst_segments;
   const under = isAlone ? "" : ` under ${policy.label}`;
-  if (!worst) return [" No segment of users does clearly worse than the rest."];
+  if (!worst) return ["No segment of users does clearly worse than the rest."];
   const gap = `${percent(worst.accuracy)}, against ${percent(worst.others)} for everyone else`;
-  return [" Users with ", html("strong", worst.name), ` do worst${under}: ${gap}.`];
+  return ["Users with ", html("strong", worst.name), ` do worst${under}: ${gap}.`];
 }
 
 function drawPicker(policies, chosen) {
@@ -65,11 +65,12 @@ function draw() {
   const foremost = [...winner, ...serving].find((p) => p.worst_segments.length) ?? winner[0] ?? played[0];
   const chosen = played.find((p) => p.label === pickedPolicy) ?? foremost;
   const behind = span === "lifetime" ? whoIsBehind(foremost, played.length === 1) : [];
-  fill(byId("summary"), ...whoIsAhead(policies, period.comparison.best_accuracy), ...behind);
+  const ahead = whoIsAhead(policies, period.comparison.best_accuracy);
+  fill(byId("summary"), html("p", ...ahead), html("p", ...behind));
   document.querySelector("main").classList.toggle("empty", !played.length);
 
   const { least_rounds, threshold } = period.comparison;
-  const rule = `Here that takes ${count(least_rounds, "round")}, and one is unserved at an accuracy of ${percent(threshold)} or less.`;
+  const rule = `Here, they are unserved at an accuracy of ${percent(threshold)} or less.`;
   fill(byId("rule"), least_rounds && rule);
 
   drawPolicies(policies, figures.shadows, period.comparison);

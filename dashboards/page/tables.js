@@ -30,8 +30,8 @@ export function drawPolicies(policies, shadows, comparison) {
   const unserved = (p) => {
     const { judged_users, share, interval } = comparison.unserved[p.label];
     if (!p.users) return figure("–");
-    if (!p.is_judged) return [unknown("Too little to tell"), small(count(judged_users, "regular"))];
-    const evidence = [small(range(interval)), small(`of ${count(judged_users, "regular")}`)];
+    if (!p.is_judged) return [unknown("Too little to tell"), small(`${whole(judged_users)} judged`)];
+    const evidence = [small(range(interval)), small(`of ${whole(judged_users)} judged`)];
     return [figure(percent(share)), mark(p, comparison.fewest_unserved, "fewest"), ...evidence];
   };
   const user = (rank) => (p) => {
@@ -43,7 +43,7 @@ export function drawPolicies(policies, shadows, comparison) {
   const size = (p) => [small(count(p.rounds, "round")), small(p.users && count(p.users, "user"))];
   const columns = [
     ["Accuracy", "Reward per round. With clicks, it is the click rate.", accuracy],
-    ["Unserved users", "Regulars who get next to nothing. Lower is better.", unserved],
+    ["Unserved users", "The share who come often and get next to nothing.", unserved],
     ["Worst tenth, estimated", "One user in ten has this accuracy or less.", user("p10")],
     ["Typical user, estimated", "Half of the users have this accuracy or less.", user("p50")],
     ["Diversity", "100% if all arms are shown equally often.", (p) => figure(p.rounds ? percent(p.diversity) : "–")],

@@ -32,13 +32,13 @@ def test_a_long_run_keeps_its_whole_curve_evenly_in_bounded_memory():
 
 
 def test_a_curve_leaves_out_what_rests_on_a_handful_of_rounds_or_users():
-    def with_regulars(rounds, users):
+    def with_judged(rounds, users):
         cells = measures([1] * users).user_cells if users else []
         counted = msgspec.structs.replace(GOOD, rounds=rounds, reward=rounds, user_cells=cells)
         return PolicyMeasures(counted, GOOD)
 
     steps = [(1, 0), (500, 5), (1000, 35), (5000, 400), (10_000, 2000)]
-    lifetime, _ = curves(with_regulars(*step) for step in steps)
+    lifetime, _ = curves(with_judged(*step) for step in steps)
     rounds, _, _, unserved, _ = lifetime.T
     assert list(rounds) == [500, 1000, 5000, 10_000]
     assert list(np.isnan(unserved)) == [True, True, False, False]
