@@ -2,10 +2,12 @@ import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+from shutil import which
+
 import pytest
 
 from evenhand.streams.kafka.embedded_broker import EmbeddedBroker
-from tests.support import free_port
+from tests.support import free_port, need
 from tests.system import System
 
 # The tests must not meet the settings of whoever runs them.
@@ -56,3 +58,12 @@ def pytest_runtest_protocol(item):
 def pytest_collection_modifyitems(items):
     """Start the longest files first, so that no core is left to run one alone at the end."""
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = need(which("chromium") or which("chromium-browser"), "Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

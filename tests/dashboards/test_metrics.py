@@ -158,3 +158,27 @@ def test_promtool_accepts_the_roles_metrics_alone_and_side_by_side(served):
     promtool = need(which("promtool"), "promtool is not installed")
     result = subprocess.run([promtool, "check", "metrics"], input=text, capture_output=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_compared_policies_share_a_threshold_and_only_a_clear_one_leads():
+    good, bad = measured([0] * 10 + [0.9] * 90), measured([0.05] * 100)
+    registry = quality(good=good, bad=bad)
+    assert value(registry, "unserved_share", policy="bad") == 0  # as released: by its own accuracy
+    assert value(registry, "compared_unserved_share", policy="bad") == 1
+    assert value(registry, "compared_unserved_share", policy="good") == 0.1
+    for measure in ("accuracy", "unserved"):
+        assert [value(registry, "leader", policy=p, measure=measure) for p in ("good", "bad")] == [
+            1,
+            0,
+        ]
+    assert not any(sample.value for sample in samples(quality(a=good, b=good), "leader"))
+
+
+def test_an_estimate_lies_in_its_interval_and_is_absent_with_too_little_to_tell():
+    registry = quality(many=measured([0.2, 0.5, 0.8] * 100), few=measured())
+    low, middle, high = (
+        value(registry, f"estimated_user_accuracy{end}", policy="many", percentile="50")
+        for end in ("_low", "", "_high")
+    )
+    assert low < middle < high and middle == pytest.approx(0.5, abs=0.05)
+    assert {sample.labels["policy"] for sample in samples(registry, "estimated")} == {"many"}

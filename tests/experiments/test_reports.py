@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 from rich.console import Console
 
 from evenhand import InvalidInput
-from evenhand.dashboards.terminal import measures_table
+from evenhand.bandits.metrics.comparison import compare_policies
+from evenhand.dashboards.plots.charts import estimated_percentiles, own_percentiles
+from evenhand.dashboards.terminal import measures_table, policy_tables
 from evenhand.experiments.reports import charts
 from evenhand.experiments.reports.comparison import check_report_path, write_report
 from evenhand.experiments.trials import compare
@@ -143,3 +145,21 @@ def test_the_terminal_table_fits_80_columns_with_nothing_cut(results):
     for expected in ("[b]title", "[red]x", "10,000,000", "11.3% of 581k", "diversity"):
         assert expected in text
     assert f"{summary['accuracy']:.3f}" in text and "…" not in text
+
+
+def test_users_run_along_the_bottom_so_that_a_higher_curve_is_better(results):
+    [run] = results[ODD_LABEL][:1]
+    ranks, accuracy = lines(own_percentiles("", {"ucb": [run.measures]}))["ucb"].T
+    assert accuracy[ranks == 75] == run.measures.user_accuracy["p75"]
+    drawn = lines(estimated_percentiles("", {"ucb": run.measures.estimate}))["ucb"]
+    assert drawn[2].tolist() == [50, run.measures.estimate.percentiles["p50"]]
+
+
+def test_policies_in_one_terminal_table_share_the_unserved_rule(results):
+    runs = {label: each[0].measures for label, each in results.items()}
+    comparison, console = compare_policies(runs), Console(file=StringIO(), width=80)
+    console.print(policy_tables({label: m.summary() for label, m in runs.items()}, "", comparison))
+    text, shared = console.file.getvalue(), comparison.unserved[ODD_LABEL]
+    assert shared.judged_users != runs[ODD_LABEL].judged_users
+    assert f"{shared.share:.1%} of {shared.judged_users}" in text
+    assert "Highest accuracy: linucb." in text and "an estimate" in text
