@@ -28,6 +28,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # No reordering of sums: which order ran would depend on where the arrays lie, and not on the seed.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS["no_cfunc_wrapper"] = True  # nothing calls one, and it would hold a copy of the function
 _INLINED = {**_OPTIONS, "forceinline": True}
 
 _ARGUMENT_COUNTS: dict[str, int] = {}
