@@ -8,19 +8,25 @@ from evenhand.bandits.policies.base import (
     ArmEstimate,
     MeanSumPaths,
     Observation,
-    Policy,
     Positive,
     Probability,
     Request,
     policy_state,
     share_among_best,
 )
-from evenhand.bandits.policies.components.pooled import MEAN_SUMS, ArmMeans, means
+from evenhand.bandits.policies.components.pooled import (
+    MEAN_SUMS,
+    ArmMeans,
+    PendingPlays,
+    PublishedPolicy,
+    means,
+    pending_plays,
+)
 
 _EPSILON = 0.1
 
 
-class EpsilonGreedy(Policy, frozen=True, kw_only=True):
+class EpsilonGreedy(PublishedPolicy, frozen=True, kw_only=True):
     """Choose the arm with the highest S/N, or with probability ε a uniform one.
 
     An untried arm counts as the highest.
@@ -46,7 +52,7 @@ class EpsilonGreedy(Policy, frozen=True, kw_only=True):
 
     def state_layout(self, partitions: int) -> "EpsilonGreedyState":
         epsilon = _EPSILON if self.epsilon is None else self.epsilon
-        return EpsilonGreedyState(epsilon, self.c or 0.0, means())
+        return EpsilonGreedyState(epsilon, self.c or 0.0, means(), pending_plays(self.pending))
 
     def audited_sums(self) -> MeanSumPaths | None:
         return MEAN_SUMS
@@ -57,15 +63,20 @@ class EpsilonGreedyState(NamedTuple):
     epsilon: float
     c: float  # 0 for a constant ε
     means: ArmMeans
+    pending: PendingPlays
 
     def score(self, request: Request, index: Floats) -> None:
         for i, arm in enumerate(request.arms):
             plays = self.means.plays.total[arm]
-            index[i] = self.means.rewards.total[arm] / plays if plays else math.inf
+            unknown = 0.0 if self.pending.plays.total[arm] else math.inf
+            index[i] = self.means.rewards.total[arm] / plays if plays else unknown
 
     def weigh(self, request: Request, index: Floats, chances: Floats) -> None:
         decreasing = min(1.0, self.c * request.offered / (self.means.rounds.total[0] + 1))
         share_among_best(index, chances, decreasing if self.c else self.epsilon)
+
+    def add_pending(self, arm: int, amount: float) -> None:
+        self.pending.add_pending(arm, amount)
 
     def learn(self, observation: Observation) -> None:
         self.means.observe(observation.arm, observation.reward, 1.0)

@@ -81,6 +81,7 @@ class HybridLinUCBState(NamedTuple):
     def score(self, request: Request, index: Floats) -> None:
         for i, arm in enumerate(request.arms):
             variance = self.ridge.solve(arm, request.x) + self.shared_variance(arm)
+            variance = self.ridge.narrowed(arm, request.x, variance)
             estimate = self.ridge.estimate(arm, request.x) + self.along_u(arm, self.shared_theta)
             index[i] = estimate + self.alpha * math.sqrt(variance)
 
@@ -108,6 +109,9 @@ class HybridLinUCBState(NamedTuple):
                             inner += row[j] * gain[j]
                         total += pair * gain[i] * inner
         return max(0.0, self.ridge.penalty**2 * total)
+
+    def add_pending(self, arm: int, amount: float) -> None:
+        self.ridge.pending.add_pending(arm, amount)
 
     def learn(self, observation: Observation) -> None:
         arm, x = observation.arm, observation.x

@@ -9,16 +9,22 @@ from evenhand.bandits.policies.base import (
     ArmEstimate,
     MeanSumPaths,
     Observation,
-    Policy,
     Request,
     policy_state,
 )
-from evenhand.bandits.policies.components.pooled import MEAN_SUMS, ArmMeans, means
+from evenhand.bandits.policies.components.pooled import (
+    MEAN_SUMS,
+    ArmMeans,
+    PendingPlays,
+    PublishedPolicy,
+    means,
+    pending_plays,
+)
 
 _TOLERANCE = 1e-9
 
 
-class KLUCB(Policy, frozen=True, kw_only=True):
+class KLUCB(PublishedPolicy, frozen=True, kw_only=True):
     """Choose the arm with the highest q such that N·kl(S/N, q) ≤ ln t. An untried arm goes first.
 
     kl is the divergence between two Bernoulli laws.
@@ -29,7 +35,7 @@ class KLUCB(Policy, frozen=True, kw_only=True):
     """
 
     def state_layout(self, partitions: int) -> "KLUCBState":
-        return KLUCBState(means())
+        return KLUCBState(means(), pending_plays(self.pending))
 
     def audited_sums(self) -> MeanSumPaths | None:
         return MEAN_SUMS
@@ -64,12 +70,17 @@ def upper_bound(mean: float, allowed: float) -> float:
 @policy_state
 class KLUCBState(NamedTuple):
     means: ArmMeans
+    pending: PendingPlays
 
     def score(self, request: Request, index: Floats) -> None:
         confidence = math.log(self.means.rounds.total[0] + 1)
         for i, arm in enumerate(request.arms):
             plays, earned = self.means.plays.total[arm], self.means.rewards.total[arm]
-            index[i] = upper_bound(earned / plays, confidence / plays) if plays else math.inf
+            mean, tries = earned / plays if plays else 0.0, plays + self.pending.plays.total[arm]
+            index[i] = upper_bound(mean, confidence / tries) if tries else math.inf
+
+    def add_pending(self, arm: int, amount: float) -> None:
+        self.pending.add_pending(arm, amount)
 
     def learn(self, observation: Observation) -> None:
         self.means.observe(observation.arm, observation.reward, 1.0)

@@ -45,8 +45,11 @@ class LinThompsonState(NamedTuple):
 
     def score(self, request: Request, index: Floats) -> None:
         for i, arm in enumerate(request.arms):
-            spread = self.v * math.sqrt(self.ridge.variance(arm, request.x))
+            spread = self.v * math.sqrt(self.ridge.pending_variance(arm, request.x))
             index[i] = self.ridge.estimate(arm, request.x) + spread * request.draws.normal()
+
+    def add_pending(self, arm: int, amount: float) -> None:
+        self.ridge.pending.add_pending(arm, amount)
 
     def learn(self, observation: Observation) -> None:
         self.ridge.fit(observation.arm, observation.x, observation.reward, 1.0)

@@ -59,8 +59,11 @@ class LinUCBState(NamedTuple):
 
     def score(self, request: Request, index: Floats) -> None:
         for i, arm in enumerate(request.arms):
-            bonus = self.alpha * math.sqrt(self.ridge.variance(arm, request.x))
+            bonus = self.alpha * math.sqrt(self.ridge.pending_variance(arm, request.x))
             index[i] = self.ridge.estimate(arm, request.x) + bonus
+
+    def add_pending(self, arm: int, amount: float) -> None:
+        self.ridge.pending.add_pending(arm, amount)
 
     def learn(self, observation: Observation) -> None:
         self.ridge.fit(observation.arm, observation.x, observation.reward, 1.0)

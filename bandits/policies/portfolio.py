@@ -23,6 +23,7 @@ from evenhand.bandits.policies.base import (
 )
 from evenhand.bandits.policies.components.criteria import PortfolioCriteria, criteria
 from evenhand.bandits.policies.components.member_selector import MemberSelector, member_selector
+from evenhand.bandits.policies.components.pooled import PublishedPolicy
 
 # The memo: the member that played, counted from 1, what its choice depended on, and its own memo.
 _MEMBER, _DEPENDENCE, _OWN = range(3)
@@ -40,7 +41,7 @@ class Portfolio(Policy, frozen=True, kw_only=True):
     accuracy, individual, diversity
         The weights of global accuracy, of individual accuracy and of diversity.
     members
-        Names of policies, joined by `+`. Each has its default parameters.
+        Names of policies, joined by `+`. Each has its default parameters, but counts pending plays.
 
     References
     ----------
@@ -67,7 +68,8 @@ class Portfolio(Policy, frozen=True, kw_only=True):
                 raise unknown("member", name, known, "policy")
             if name in policies:
                 raise InvalidInput(f"members names {name!r} twice", "policy")
-            policies[name] = known[name]()
+            kind = known[name]
+            policies[name] = kind(pending=True) if issubclass(kind, PublishedPolicy) else kind()
         return policies
 
     def state_layout(self, partitions: int) -> "PortfolioState":

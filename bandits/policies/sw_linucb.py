@@ -61,7 +61,7 @@ class SlidingWindowLinUCBState(NamedTuple):
         held = self.ends[1] - self.ends[0]
         markdown = 1 / held if held >= self.length(request) else 0.0
         for i, arm in enumerate(request.arms):
-            bonus = self.alpha * math.sqrt(self.ridge.variance(arm, request.x))
+            bonus = self.alpha * math.sqrt(self.ridge.pending_variance(arm, request.x))
             kept = 1 - markdown * self.occurrences[arm]
             index[i] = kept * self.ridge.estimate(arm, request.x) + bonus
 
@@ -79,6 +79,9 @@ class SlidingWindowLinUCBState(NamedTuple):
     def clear_arms(self, is_gone: NDArray[np.bool_]) -> None:
         held = np.arange(*self.ends) % _RING
         self.ring[held[is_gone[self.ring[held]]]] = NO_ARM
+
+    def add_pending(self, arm: int, amount: float) -> None:
+        self.ridge.pending.add_pending(arm, amount)
 
     def learn(self, observation: Observation) -> None:
         self.ridge.fit(observation.arm, observation.x, observation.reward, 1.0)

@@ -26,6 +26,8 @@ class SlidingWindowUCB(UCB, frozen=True, kw_only=True):
     ----------
     window
         The length τ.
+    pending
+        False gives the paper's rule.
 
     References
     ----------
@@ -33,12 +35,14 @@ class SlidingWindowUCB(UCB, frozen=True, kw_only=True):
     """
 
     window: Annotated[int, Meta(ge=2, le=1_000_000)] = 2000
+    pending: bool = True
 
     def state_layout(self, partitions: int) -> Any:
         share = math.ceil(self.window / partitions)
         return SlidingWindowUCBState(
             c=self.c,
             window=self.window,
+            counts_pending=self.pending,
             means=means(whole=True),
             past_arms=local(share, dtype=np.int32),
             past_rewards=local(share),
@@ -62,6 +66,7 @@ class SlidingWindowUCB(UCB, frozen=True, kw_only=True):
 class SlidingWindowUCBState(NamedTuple):
     c: float
     window: int
+    counts_pending: bool
     means: ArmMeans  # of the rounds in the window
     past_arms: Ints  # this and the next are a ring
     past_rewards: Floats
@@ -75,7 +80,8 @@ class SlidingWindowUCBState(NamedTuple):
         confidence = self.c * math.log(min(rounds + 1, self.window)) / 2
         for i, arm in enumerate(request.arms):
             plays, earned = self.means.plays.total[arm], self.means.rewards.total[arm]
-            mean, tries = earned / plays if plays else 0.0, max(plays, self.shown.total[arm])
+            mean = earned / plays if plays else 0.0
+            tries = max(plays, self.shown.total[arm]) if self.counts_pending else plays
             index[i] = mean + math.sqrt(confidence / tries) if rounds and tries else math.inf
         request.memo[0] = 1
 

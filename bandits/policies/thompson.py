@@ -7,17 +7,24 @@ from evenhand.bandits.policies.base import (
     ArmEstimate,
     MeanSumPaths,
     Observation,
-    Policy,
     Request,
     policy_state,
 )
-from evenhand.bandits.policies.components.pooled import MEAN_SUMS, ArmMeans, means
+from evenhand.bandits.policies.components.pooled import (
+    MEAN_SUMS,
+    ArmMeans,
+    PendingPlays,
+    PublishedPolicy,
+    means,
+    pending_plays,
+)
 
 
-class Thompson(Policy, frozen=True, kw_only=True):
+class Thompson(PublishedPolicy, frozen=True, kw_only=True):
     """Choose the arm with the highest draw from Beta(1 + S, 1 + N − S).
 
-    A reward between 0 and 1 counts as that share of a success.
+    A reward between 0 and 1 counts as that share of a success. With `pending`, a play counts as a
+    failure until its reward comes.
 
     References
     ----------
@@ -25,7 +32,7 @@ class Thompson(Policy, frozen=True, kw_only=True):
     """
 
     def state_layout(self, partitions: int) -> "ThompsonState":
-        return ThompsonState(means())
+        return ThompsonState(means(), pending_plays(self.pending))
 
     def is_drawn(self) -> bool:
         return True
@@ -37,11 +44,16 @@ class Thompson(Policy, frozen=True, kw_only=True):
 @policy_state
 class ThompsonState(NamedTuple):
     means: ArmMeans
+    pending: PendingPlays
 
     def score(self, request: Request, index: Floats) -> None:
         for i, arm in enumerate(request.arms):
             plays, earned = self.means.plays.total[arm], self.means.rewards.total[arm]
-            index[i] = request.draws.beta(1 + earned, 1 + plays - earned)
+            pending = self.pending.plays.total[arm]
+            index[i] = request.draws.beta(1 + earned, 1 + plays - earned + pending)
+
+    def add_pending(self, arm: int, amount: float) -> None:
+        self.pending.add_pending(arm, amount)
 
     def learn(self, observation: Observation) -> None:
         self.means.observe(observation.arm, observation.reward, 1.0)

@@ -99,6 +99,9 @@ class RestrictedThompsonState(NamedTuple):
         _, user, arms, offered, draws, memo, position, time = request
         self.linear.score(Request(x, user, arms, offered, draws, memo, position, time), index)
 
+    def add_pending(self, arm: int, amount: float) -> None:
+        self.linear.add_pending(arm, amount)
+
     def learn(self, observation: Observation) -> None:
         self.last_column[0] = self.highest_column(observation.x)
         if observation.memo[0]:

@@ -9,14 +9,20 @@ from evenhand.bandits.policies.base import (
     MeanSumPaths,
     NonNegative,
     Observation,
-    Policy,
     Request,
     policy_state,
 )
-from evenhand.bandits.policies.components.pooled import MEAN_SUMS, ArmMeans, means
+from evenhand.bandits.policies.components.pooled import (
+    MEAN_SUMS,
+    ArmMeans,
+    PendingPlays,
+    PublishedPolicy,
+    means,
+    pending_plays,
+)
 
 
-class UCB(Policy, frozen=True, kw_only=True):
+class UCB(PublishedPolicy, frozen=True, kw_only=True):
     """Choose the arm with the highest S/N + √(c·ln t / 2N). An untried arm goes first.
 
     Parameters
@@ -32,7 +38,7 @@ class UCB(Policy, frozen=True, kw_only=True):
     c: NonNegative = 1.0
 
     def state_layout(self, partitions: int) -> "UCBState":
-        return UCBState(self.c, means())
+        return UCBState(self.c, means(), pending_plays(self.pending))
 
     def audited_sums(self) -> MeanSumPaths | None:
         return MEAN_SUMS
@@ -42,12 +48,17 @@ class UCB(Policy, frozen=True, kw_only=True):
 class UCBState(NamedTuple):
     c: float
     means: ArmMeans
+    pending: PendingPlays
 
     def score(self, request: Request, index: Floats) -> None:
         confidence = self.c * math.log(self.means.rounds.total[0] + 1) / 2
         for i, arm in enumerate(request.arms):
             plays, earned = self.means.plays.total[arm], self.means.rewards.total[arm]
-            index[i] = earned / plays + math.sqrt(confidence / plays) if plays else math.inf
+            mean, tries = earned / plays if plays else 0.0, plays + self.pending.plays.total[arm]
+            index[i] = mean + math.sqrt(confidence / tries) if tries else math.inf
+
+    def add_pending(self, arm: int, amount: float) -> None:
+        self.pending.add_pending(arm, amount)
 
     def learn(self, observation: Observation) -> None:
         self.means.observe(observation.arm, observation.reward, 1.0)

@@ -28,6 +28,7 @@ from evenhand.bandits.numeric.layout import (
     walk,
 )
 from evenhand.bandits.numeric.stored_array import StoredArray, nonzero_rows
+from evenhand.bandits.numeric.totals import add_up
 from evenhand.bandits.policies.spec import PolicySpec
 
 _REBUILD_BYTES = 64 << 20  # of totals at a time, so that a rebuild needs little spare memory
@@ -184,11 +185,8 @@ class Model:
                 spare[path] = np.zeros(array.shape(self.sizes), array.dtype)
             elif array.kind is ArrayKind.SUMMED:
                 rows: Any = arms if array.rows else slice(None)
-                totals[path] = np.zeros(
-                    array.shape(self.sizes | {ARMS: len(arms)} if array.rows else self.sizes)
-                )
-                for sums in self.sums.values():
-                    totals[path] += sums[path][rows]
+                shape = array.shape(self.sizes | {ARMS: len(arms)} if array.rows else self.sizes)
+                totals[path] = add_up(np.zeros(shape), path, self.sums.values(), rows)
         live = bind(self.state_layout, ChainMap(self.derived, spare), position)
         for (_, node), (_, total) in zip(
             walk(live), walk(bind(self.state_layout, totals, position)), strict=True

@@ -11,6 +11,7 @@ from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.numeric.cells import CELL
 from evenhand.bandits.numeric.layout import Arrays, Floats
+from evenhand.bandits.numeric.totals import halvings_path
 from evenhand.bandits.policies.base import MeanSumPaths, RegressionSumPaths
 from evenhand.bandits.policies.spec import PolicySpec
 from evenhand.bandits.state.model_registry import ModelRegistry
@@ -229,7 +230,10 @@ class _RidgeRecount:
         for position in range(positions):
             grams = stored.array(label, f"{position}.{gram_path}", arms, width, width)
             moments = stored.array(label, f"{position}.{moment_path}", len(grams), width)
+            halvings = stored.array(label, halvings_path(f"{position}.{gram_path}"), len(grams))
             for arm, (gram, moment) in enumerate(zip(grams, moments, strict=False)):
+                if halvings[arm]:  # the label once had a half-life
+                    continue
                 sums = self._sums.get((position, arm), nothing)
                 scale = np.sqrt(np.outer(sums.diagonal(), sums.diagonal()))
                 if not is_close(sums[:-1, :-1], gram[:width, :width], scale[:-1, :-1]).all():

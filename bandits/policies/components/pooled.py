@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from evenhand.bandits.numeric.jit import compiled
 from evenhand.bandits.numeric.layout import ARMS, Axis, Floats, Ints, derived, summed
-from evenhand.bandits.policies.base import ArmEstimate, MeanSumPaths, Request
+from evenhand.bandits.policies.base import ArmEstimate, MeanSumPaths, Policy, Request
 
 if TYPE_CHECKING:  # or each edit of the catalogue would compile the kernels anew
     from evenhand.bandits.catalogue.catalogue import Catalogue
@@ -38,14 +38,29 @@ class PendingPlays(NamedTuple):
     """Each arm's plays that await their reward, in all partitions. Read `plays.total`."""
 
     plays: PooledSum
+    is_counting: bool  # if not, what was counted before still runs out
 
     def add_pending(self, arm: int, amount: float) -> None:
         # A decision that was open before these were counted has nothing to give back.
-        self.plays.add(arm, max(amount, -self.plays.own[arm]))
+        if self.is_counting or amount < 0:
+            self.plays.add(arm, max(amount, -self.plays.own[arm]))
 
 
-def pending_plays() -> PendingPlays:
-    return PendingPlays(pooled(ARMS))
+def pending_plays(is_counting: bool = True) -> PendingPlays:
+    return PendingPlays(pooled(ARMS), is_counting)
+
+
+class PublishedPolicy(Policy, frozen=True, kw_only=True):
+    """The parameters of a policy from a paper in which every reward comes at once.
+
+    Parameters
+    ----------
+    pending
+        Depart from the paper, and count the plays whose rewards are still awaited. Otherwise an
+        arm that is new keeps its whole bonus until the first of them comes.
+    """
+
+    pending: bool = False
 
 
 @compiled

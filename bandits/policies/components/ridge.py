@@ -5,6 +5,8 @@
 The sums are what partitions store and exchange. M⁻¹ and θ are kept current by rank-one updates,
 so that a choice reads only the entries of M⁻¹ where both features are non-zero.
 
+To forget, an arm's level is raised (see `fading.py`) and the arm is rebuilt. The penalty stays.
+
 Rounding is bounded in two ways. Both look at M scaled to a unit diagonal, so that features which
 are merely large lose nothing.
 
@@ -16,9 +18,10 @@ are merely large lose nothing.
    That is a stronger penalty along those directions alone.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from evenhand.bandits.numeric.cells import CELL
@@ -36,10 +39,17 @@ from evenhand.bandits.numeric.layout import (
 )
 from evenhand.bandits.policies.base import (
     ArmEstimate,
-    Policy,
     Positive,
     RegressionSumPaths,
     Request,
+)
+from evenhand.bandits.policies.components.fading import catch_up, shrink, stepped
+from evenhand.bandits.policies.components.pooled import (
+    PendingPlays,
+    PooledSum,
+    PublishedPolicy,
+    pending_plays,
+    pooled,
 )
 
 if TYPE_CHECKING:  # or each edit of the catalogue would compile the kernels anew
@@ -51,18 +61,31 @@ LEAST_EIGENVALUE = 1e-13  # for each column; an update then drifts by a tenth of
 _SAFE_RATIO = 1e6  # of M's diagonal to the penalty; up to it, the penalty outweighs any rounding
 
 
-class LinearPolicy(Policy, frozen=True, kw_only=True):
-    """The parameters of a policy that is built on `Ridge`."""
+class LinearPolicy(PublishedPolicy, frozen=True, kw_only=True):
+    """The parameters of a policy that is built on `Ridge`.
+
+    Parameters
+    ----------
+    half_life
+        The rounds after which a round has half its weight. By default it never fades.
+    """
 
     ridge: Positive = 1.0
     intercept: bool = True
+    half_life: Annotated[float, Meta(ge=100, le=1e12)] | None = None
 
     def regression(self) -> "Ridge":
         return Ridge(
             penalty=self.ridge,
             first_cell=0 if self.intercept else 1,
+            half_life=self.half_life or 0.0,
             gram=summed(ARMS, COLUMNS, COLUMNS),
             moment=summed(ARMS, COLUMNS),
+            halvings=summed(ARMS),
+            clock=pooled(1),
+            pending=pending_plays(self.pending),
+            level=derived(ARMS),
+            least_level=derived(1),
             inverse=derived(ARMS, COLUMNS, COLUMNS),
             theta=derived(ARMS, COLUMNS),
             drift=derived(ARMS, COLUMNS),
@@ -75,6 +98,8 @@ class LinearPolicy(Policy, frozen=True, kw_only=True):
         return {"intercept": self.intercept}
 
     def audited_sums(self) -> RegressionSumPaths | None:
+        if self.half_life:
+            return None
         return RegressionSumPaths("ridge.gram", "ridge.moment", self.intercept)
 
 
@@ -82,8 +107,14 @@ class LinearPolicy(Policy, frozen=True, kw_only=True):
 class Ridge(NamedTuple):
     penalty: float
     first_cell: int
+    half_life: float  # 0 for none
     gram: Floats  # Σ w·xxᵀ
     moment: Floats  # b
+    halvings: Floats
+    clock: PooledSum  # in half-lives
+    pending: PendingPlays
+    level: Floats
+    least_level: Floats  # of any arm
     inverse: Floats
     theta: Floats
     drift: Floats  # D, since the last rebuild
@@ -108,6 +139,16 @@ class Ridge(NamedTuple):
                 inner += row[cells[j].column] * cells[j].value
             total += inner * cells[i].value
         return max(0.0, 2 * total)
+
+    def narrowed(self, arm: int, x: Records, variance: float) -> float:
+        """Return what a variance will be once the arm's pending plays have settled.
+
+        Their contexts are not kept, so each is taken to tell as much as one of x's cells.
+        """
+        return float(variance / (1 + self.pending.plays.total[arm] * variance / len(x)))
+
+    def pending_variance(self, arm: int, x: Records) -> float:
+        return self.narrowed(arm, x, self.variance(arm, x))
 
     def solve(self, arm: int, x: Records) -> float:
         """Put M⁻¹x in `gain`, and return xᵀM⁻¹x."""
@@ -141,6 +182,7 @@ class Ridge(NamedTuple):
         return count
 
     def fit(self, arm: int, x: Records, reward: float, weight: float) -> None:
+        self.fade_sums(arm)
         x = self.merged[: self.merge_repeats(x)]
         gram, cells = self.gram[arm], x[self.first_cell :]
         for cell in cells:
@@ -156,6 +198,38 @@ class Ridge(NamedTuple):
             self.update_inverse(arm, x, reward, weight)
         else:
             self.needs_rebuild[arm] = True
+        if self.half_life:
+            self.advance_clock(weight / self.half_life)
+
+    def add_to_moment(self, arm: int, x: Records, amount: float) -> None:
+        """Add to the rewards of plays that were fitted before."""
+        self.fade_sums(arm)
+        self.solve(arm, x)
+        for cell in x[self.first_cell :]:
+            self.moment[arm, cell.column] += amount * cell.value
+        for j in range(len(self.gain)):
+            self.theta[arm, j] += amount * self.gain[j]
+
+    def fade_sums(self, arm: int) -> None:
+        if self.halvings[arm] < self.level[arm]:
+            kept = catch_up(self.halvings, arm, self.level[arm])
+            shrink(self.moment[arm], kept)
+            for j in range(len(self.gain)):
+                shrink(self.gram[arm, j], kept)
+
+    def raise_level(self, arm: int, halvings: float) -> None:
+        self.level[arm] += halvings
+        self.needs_rebuild[arm] = True
+        self.fade_sums(arm)
+
+    def advance_clock(self, half_lives: float) -> None:
+        """Arms fade whether or not they are played, so each step has them all rebuilt."""
+        self.clock.add(0, half_lives)
+        level = stepped(self.clock.total[0])
+        if self.least_level[0] < level:
+            self.least_level[0] = level
+            for arm in range(len(self.level)):
+                self.needs_rebuild[arm] |= self.level[arm] < level
 
     def update_inverse(self, arm: int, x: Records, reward: float, weight: float) -> None:
         """By Sherman and Morrison, M⁻¹ loses w·(M⁻¹x)(M⁻¹x)ᵀ / (1 + w·xᵀM⁻¹x)."""
@@ -183,8 +257,11 @@ class Ridge(NamedTuple):
         return ArmEstimate(float(sum(terms)), weights)
 
     def rebuild(self, totals: "Ridge", arms: Ints, catalogue: "Catalogue") -> None:
+        self.level[arms] = np.maximum(totals.halvings, stepped(totals.clock.own[0]))
+        self.least_level[0] = self.level.min() if self.half_life else 0.0
+        kept = np.exp2(totals.halvings - self.level[arms])[:, None]
         identity = np.eye(len(self.gain))
-        matrix = totals.gram + self.penalty * identity
+        matrix = totals.gram * kept[:, None] + self.penalty * identity
         diagonal = np.maximum(np.diagonal(matrix, axis1=1, axis2=2), self.penalty)
         scale = diagonal**-0.5
         scales = scale[:, :, None] * scale[:, None, :]
@@ -196,7 +273,7 @@ class Ridge(NamedTuple):
         inverse[unsafe] = floored
         inverse *= scales
         self.inverse[arms] = inverse = (inverse + inverse.transpose(0, 2, 1)) / 2
-        self.theta[arms] = np.einsum("aij,aj->ai", inverse, totals.moment)
+        self.theta[arms] = np.einsum("aij,aj->ai", inverse, totals.moment * kept)
         self.drift[arms] = 0
 
 

@@ -26,6 +26,7 @@ from evenhand.bandits.numeric.layout import (
     bind,
     walk,
 )
+from evenhand.bandits.numeric.totals import add_up, divide
 from evenhand.bandits.state.model import Model
 from evenhand.bandits.state.transfer.records import HistoryTable
 
@@ -45,6 +46,7 @@ class PortableModel(msgspec.Struct):
     def merged(cls, parts: Sequence["PortableModel"]) -> "PortableModel":
         """Join the parts of several partitions, which have one layout and no user in common."""
         users = [user for part in parts for user in part.users]
+        sums = [part.sums for part in parts]
         shows, histories, start = [], defaultdict(list), 0
         for part in parts:
             places = np.arange(start, start := start + len(part.users))
@@ -53,7 +55,7 @@ class PortableModel(msgspec.Struct):
                 histories[path].append(table.renumbered(places))
         return cls(
             users,
-            {path: np.sum([p.sums[path] for p in parts], axis=0) for path in parts[0].sums},
+            {path: add_up(np.zeros_like(first), path, sums) for path, first in sums[0].items()},
             {path: np.concatenate([p.by_user[path] for p in parts]) for path in parts[0].by_user},
             {path: HistoryTable.joined(tables) for path, tables in histories.items()},
             HistoryTable.joined(shows),
@@ -64,7 +66,7 @@ class PortableModel(msgspec.Struct):
 
         So while only some partitions have their part, the total is a blend of two whole models.
         """
-        shared = replace(self, sums={path: sums / partitions for path, sums in self.sums.items()})
+        shared = replace(self, sums=divide(self.sums, partitions))
         return (shared.with_users(homes == number) for number in range(partitions))
 
     def with_users(self, is_kept: NDArray[np.bool_]) -> "PortableModel":

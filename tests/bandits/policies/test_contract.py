@@ -24,6 +24,7 @@ COLUMN_NAMES = ["likes=a", "likes=b", "likes=c", "likes=d", "age"]
 
 # Windows short enough to roll over here, and a budget that forces a choice.
 VARIANTS = ["epsilon-greedy:c=2", "sw-ucb:window=24", "tsrc:budget=2,window=24"]
+VARIANTS += ["linucb:half_life=100,pending=true"]
 
 LEARNERS = [name for name in POLICIES if name not in ("random", "newest")]
 
