@@ -133,7 +133,7 @@ def _run_rounds(
             best = max(best, rewards[position])
         for slot in bound_slots:
             slot.selector.count_pending(picks, -1.0)
-            slot.selector.learn_pick(x, contexts.users[row], picks, rewards)
+            slot.selector.learn_pick(x, contexts.users[row], picks, rewards, np.nan)
         tallies.tally(x, contexts.users[row], picks, rewards, 0)
         earned[point, 0] += best
         for pick in picks:

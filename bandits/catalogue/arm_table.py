@@ -77,6 +77,10 @@ class ArmTable:
         """Return every arm, in the order of the rows, and whether it is not retired."""
         return {arm: arm not in self.retired for arm in self.ids if arm != FREE}
 
+    def ids_of(self, rows: Ints) -> list[str]:
+        """Return each row's id. The models' padding has FREE."""
+        return [self.ids[row] if row < len(self.ids) else FREE for row in rows.tolist()]
+
     def offered_rows(self, time: float | None = None) -> Ints:
         """Return the rows of the arms that are not retired, and with a `time`, live then."""
         return np.flatnonzero(self.is_offered(slice(None), time))

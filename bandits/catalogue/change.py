@@ -56,6 +56,7 @@ class ImportedHistory(msgspec.Struct, frozen=True):
     """Which history of interactions some factors were fitted on."""
 
     digest: str
+    users: _Count
     interactions: _Count
 
 

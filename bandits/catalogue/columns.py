@@ -9,7 +9,7 @@ are taken, no field is limited and the vectors' columns are not added.
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from operator import itemgetter
 
@@ -17,7 +17,9 @@ import xxhash
 
 from evenhand.bandits.catalogue.field_shares import FieldShares, fields_of
 from evenhand.bandits.inputs.features import KEPT_OF_NAME, MAX_VALUE, is_shortened
-from evenhand.bandits.inputs.vectors import VECTOR_COLUMNS
+from evenhand.bandits.inputs.vectors import ARM_SKETCH_LENGTH, SECOND_PROJECTION, VECTOR_COLUMNS
+
+_UNPLACED = frozenset(SECOND_PROJECTION)
 
 
 class ColumnsNeeded(Exception):
@@ -34,6 +36,7 @@ class FeatureColumns:
     hashed_width = 32
     vector_width = 24
     vector_length = 1.0
+    projections: Mapping[str, Sequence[str]] = {"": VECTOR_COLUMNS}
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -142,13 +145,17 @@ class ArmFeatureColumns(FeatureColumns):
     hashed_width = 8
     vector_width = 16
     # A longer one adds more to a new arm's bonus than to its estimate; see docs/catalogue.md.
-    vector_length = 0.125
+    vector_length = ARM_SKETCH_LENGTH
+    projections = {"": VECTOR_COLUMNS[:vector_width], "#": SECOND_PROJECTION}  # noqa: RUF012
 
     def __init__(self) -> None:
         super().__init__(31)
 
     def count_hashed(self, flat: Mapping[str, float]) -> int:
-        return sum(name not in self._index for name in flat)
+        return sum(name not in self._index for name in flat.keys() - _UNPLACED)
+
+    def _is_limited(self, name: str) -> bool:
+        return name in _UNPLACED or super()._is_limited(name)
 
     def _may_add_vectors(self) -> bool:
         return True

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.inputs.vectors import VECTOR_COLUMNS, as_vector, project
+from evenhand.bandits.inputs.vectors import as_vector, project
 
 MAX_DEPTH = 8
 MAX_VALUE = 1e6  # beyond this, a rank-one update of the inverse loses its precision
@@ -37,6 +37,7 @@ class VectorColumns(Protocol):
 
     vector_width: int  # a list of no more numbers than this keeps a column for each
     vector_length: float
+    projections: Mapping[str, Sequence[str]]  # the names of each one's sums, by what seeds it
 
     def projects(self, name: str) -> bool: ...
 
@@ -149,10 +150,13 @@ def _add_vector(
     if is_ruled or not vectors.projects(start) or (numbers := as_vector(items, MAX_VALUE)) is None:
         return False
     if numbers.any():
-        sums = project(_column_name(name), numbers, vectors.vector_width, vectors.vector_length)
-        for column, value in zip(VECTOR_COLUMNS, sums, strict=False):
-            if value:
-                flat[column] = flat.get(column, 0.0) + value
+        for suffix, columns in vectors.projections.items():
+            sums = project(
+                _column_name(name) + suffix, numbers, len(columns), vectors.vector_length
+            )
+            for column, value in zip(columns, sums, strict=True):
+                if value:
+                    flat[column] = flat.get(column, 0.0) + value
     return True
 
 

@@ -18,6 +18,12 @@ from numpy.typing import NDArray
 VECTOR_COLUMNS = tuple(f"(vector)[{place}]" for place in range(24))
 
 _LONGEST_REMEMBERED = 8192
+# An arm's vectors are projected twice. The second projection has no columns: only `collaborative`
+# reads it, to which 16 numbers would lose a tenth of what an embedding is worth.
+SECOND_PROJECTION = tuple(f"(v)[{place}]" for place in range(16))
+ARM_SKETCH = VECTOR_COLUMNS[:16] + SECOND_PROJECTION
+ARM_SKETCH_LENGTH = 0.125  # of each projection
+
 _ITEMS = (int, float, np.integer, np.floating, np.bool_, NoneType)
 
 
@@ -51,14 +57,14 @@ def project(name: str, numbers: NDArray[np.float64], width: int, length: float) 
 
 
 def _buckets(name: str, count: int, buckets: int) -> NDArray[np.intp]:
-    words = _random_words(xxhash.xxh3_64_intdigest(name.encode()), count)
+    words = random_words(xxhash.xxh3_64_intdigest(name.encode()), count)
     return (words % np.uint64(buckets)).astype(np.intp)
 
 
 _usual_buckets = lru_cache(16)(_buckets)
 
 
-def _random_words(seed: int, count: int) -> NDArray[np.uint64]:
+def random_words(seed: int, count: int) -> NDArray[np.uint64]:
     """SplitMix64. The kernels' copy would bring numba into every process that reads an event."""
     words = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     words += np.uint64(seed)

@@ -30,3 +30,4 @@ class PendingDecision(msgspec.Struct, array_like=True, gc=False):
     aggregate: Aggregate = "first"
     events: list[dict[str, float]] | None = None  # by slot and name, unless "first"
     shadows: dict[str, ShadowNote] | None = None  # by label
+    request_time: float | None = None  # in Unix seconds, if arms have lifetimes

@@ -75,7 +75,7 @@ def learn_batch(
         if selector.position < head.slots:
             if period != UNCOUNTED:
                 selector.count_pending(own_picks, -1.0)
-            selector.learn_pick(x, head.user, own_picks, rewards)
+            selector.learn_pick(x, head.user, own_picks, rewards, head.time)
             if rewards[selector.position] > default_reward:
                 slot.shows.add_show(head.user, picks[selector.position].arm, 0.0, True)
         if selector.position == 0:

@@ -131,7 +131,9 @@ class SlotSelector(NamedTuple):
         if pick.own != NO_ARM:
             self.state.add_pending(np.int64(pick.own), amount)
 
-    def learn_pick(self, x: Records, user: int, picks: Records, rewards: Floats) -> None:
+    def learn_pick(
+        self, x: Records, user: int, picks: Records, rewards: Floats, time: float
+    ) -> None:
         """Learn this position's part of a round.
 
         In a ranked list (Radlinski, Kleinberg and Joachims, 2008) a position earns only what it
@@ -146,5 +148,7 @@ class SlotSelector(NamedTuple):
                 best_above = max(best_above, earned)
             reward = max(0.0, reward - best_above) if pick.own == pick.arm else 0.0
         arm: Any = np.int64(pick.own)
-        memo, position = pick.memo[:], self.position
-        self.state.learn(Observation(x, user, arm, reward, pick.chance, self.draws, memo, position))
+        chance, memo, position = pick.chance, pick.memo[:], self.position
+        self.state.learn(
+            Observation(x, user, arm, reward, chance, self.draws, memo, position, time)
+        )

@@ -2,6 +2,7 @@
 
 from evenhand.bandits.policies.base import Policy
 from evenhand.bandits.policies.click_rate import ClickRate
+from evenhand.bandits.policies.collaborative import Collaborative
 from evenhand.bandits.policies.epsilon_greedy import EpsilonGreedy
 from evenhand.bandits.policies.exp3 import Exp3
 from evenhand.bandits.policies.hybrid_linucb import HybridLinUCB
@@ -38,5 +39,6 @@ POLICIES: dict[str, type[Policy]] = {
     "neural": Neural,
     "hybrid-linucb": HybridLinUCB,
     "personal": Personal,
+    "collaborative": Collaborative,
     "portfolio": Portfolio,
 }

@@ -168,6 +168,7 @@ class Observation(NamedTuple):
     draws: RandomDraws
     memo: Ints  # all zeros for a choice that comes from a log
     position: int
+    time: float  # of its request
 
 
 @helper

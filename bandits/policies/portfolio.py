@@ -8,9 +8,11 @@ import numpy as np
 from numba import literal_unroll
 
 from evenhand.bandits.errors import InvalidInput, unknown
+from evenhand.bandits.numeric.draws import RandomDraws
 from evenhand.bandits.numeric.jit import helper
 from evenhand.bandits.numeric.layout import Floats, Ints, scratch
 from evenhand.bandits.policies.base import (
+    NO_ARM,
     ON_CONTEXT,
     ON_USER,
     ArmEstimate,
@@ -152,7 +154,7 @@ class PortfolioState(NamedTuple):
             member.add_pending(arm, amount)
 
     def learn(self, observation: Observation) -> None:
-        x, user, arm, reward, chance, draws, memo, position = observation
+        x, user, arm, reward, chance, draws, memo, position, time = observation
         played, place = memo[_MEMBER] - 1, 0
         if played >= 0:
             self.ledger.add_merit(played, self.merits.round_merit(user, arm, reward))
@@ -161,8 +163,15 @@ class PortfolioState(NamedTuple):
             can_learn = self.off_policy[place] and self.dependences[place] >= memo[_DEPENDENCE]
             if played < 0 or place == played or can_learn:
                 own_memo = memo[_OWN:] if place == played else self.blank_memo
-                member.learn(Observation(x, user, arm, reward, chance, draws, own_memo, position))
+                seen = Observation(x, user, arm, reward, chance, draws, own_memo, position, time)
+                member.learn(seen)
             place += 1
+
+    def interact(self, user: int, arm: int, draws: RandomDraws) -> int:
+        other = NO_ARM
+        for member in literal_unroll(self.members):
+            other = max(other, member.interact(user, arm, draws))
+        return other
 
     def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
         playing = self.members[request.memo[_MEMBER] - 1]

@@ -20,7 +20,7 @@ from evenhand.bandits.numeric.layout import ArrayKind, Ints
 from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.bandits.policies.base import NO_USER
 from evenhand.bandits.state.model_registry import ModelRegistry
-from evenhand.bandits.state.policy_partition import PolicyPartition, Propensities, or_nan
+from evenhand.bandits.state.policy_partition import PolicyPartition, Propensities
 
 Blocks = dict[str, dict[str, StoredArray]]  # by policy label, then by path
 
@@ -98,8 +98,9 @@ class Partition:
         if length < slots:
             policy.count_short_row(length)
         policy.reserve(len(self._names), 0, length)
+        round_.request_time = rules.time
         packed = pinned.tobytes() + others.tobytes()
-        return policy.choose_one(round_, length, packed, len(pinned), or_nan(rules.time)), blocked
+        return policy.choose_one(round_, length, packed, len(pinned)), blocked
 
     def adopt(self, round_: PendingDecision) -> None:
         """Count a round that a former owner chose as shown, and as awaiting its reward."""

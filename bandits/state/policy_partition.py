@@ -129,15 +129,12 @@ class PolicyPartition:
         ]
 
     def choose_one(
-        self,
-        round_: PendingDecision,
-        slots: int,
-        eligible: bytes,
-        pinned: int = 0,
-        time: float = math.nan,
+        self, round_: PendingDecision, slots: int, eligible: bytes, pinned: int = 0
     ) -> Propensities:
         """As `choose`, for one round. The first `pinned` of the eligible arms lead its list."""
-        head = pack_head(round_.user, slots, len(round_.x), len(eligible), pinned, time)
+        head = pack_head(
+            round_.user, slots, len(round_.x), len(eligible), pinned, or_nan(round_.request_time)
+        )
         out = bytearray(slots * self._pick.itemsize)
         for slot in self._slots_for(slots):
             self._choose(slot, head, round_.x, eligible, out)
@@ -186,7 +183,9 @@ class PolicyPartition:
 
     def learn(self, rounds: Sequence[PendingDecision], period: int, default: float = 0.0) -> None:
         """Learn from settled rounds, and count them in `period` unless it is UNCOUNTED."""
-        heads = b"".join([pack_head(r.user, len(r.arms), len(r.x), 0, 0, 0) for r in rounds])
+        heads = b"".join(
+            [pack_head(r.user, len(r.arms), len(r.x), 0, 0, or_nan(r.request_time)) for r in rounds]
+        )
         xs, picks = b"".join([r.x for r in rounds]), b"".join(map(self._current_picks, rounds))
         rewards = array("d", chain.from_iterable([r.rewards for r in rounds])).tobytes()
         longest = 1 if len(rewards) == 8 * len(rounds) else max(len(r.arms) for r in rounds)
@@ -198,7 +197,7 @@ class PolicyPartition:
         """As `learn`, without the cost of gathering a batch."""
         slots, rewards = len(round_.arms), array("d", round_.rewards).tobytes()
         head, picks = (
-            pack_head(round_.user, slots, len(round_.x), 0, 0, 0),
+            pack_head(round_.user, slots, len(round_.x), 0, 0, or_nan(round_.request_time)),
             self._current_picks(round_),
         )
         for slot in self._slots_for(slots):

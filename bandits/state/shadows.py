@@ -133,6 +133,6 @@ class ShadowPolicies:
                 arms = tuple(FREE if row == NO_ARM else ids[row] for row in rows[:slots])
                 logged = PendingDecision(label, round_.user, round_.x, arms=arms)
                 logged.picks = shadow.picks_for(arms, note.propensities[:slots])
-                logged.rewards = round_.rewards[:slots]
+                logged.rewards, logged.request_time = round_.rewards[:slots], round_.request_time
                 logged.catalogue = partition.registry.catalogue.version
                 yield logged

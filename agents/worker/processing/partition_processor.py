@@ -253,6 +253,7 @@ class PartitionProcessor:
             decision.policy, user, x, decision.time, active, decision.arms, picks
         )
         round_.catalogue = decision.catalogue
+        round_.request_time = decision.rules.time if decision.rules else None
         self.partition.adopt(round_)
         self._open([key], [round_], logged.time)
 

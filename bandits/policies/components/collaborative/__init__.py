@@ -1,0 +1,1 @@
+"""The parts of the policy `collaborative`: its two stages, and what they are built from."""
