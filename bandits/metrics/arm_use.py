@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from evenhand.bandits.catalogue.arm_table import FREE, ArmTable
 from evenhand.bandits.numeric.layout import Floats, Ints
@@ -87,7 +88,7 @@ def measure_catalogue(
     return CatalogueMeasures(len(live), shown, float(top), newest, first_show, *short_rows)
 
 
-def _median_first_show(ages: Floats, is_shown: Ints) -> float | None:
+def _median_first_show(ages: Floats, is_shown: NDArray[np.bool_]) -> float | None:
     """Return the age from which most arms have been shown, which needs no record of when.
 
     This is where the isotonic regression of being shown on age passes a half.

@@ -127,7 +127,7 @@ def _maximise(likelihoods: Floats, users: Floats) -> _Squares:
         fitted = likelihoods @ weights
         # As the weights add up to 1, the 2 goes inside, and the target is 0.
         matrix = (likelihoods / fitted[:, None] - 2) * roots[:, None]
-        matrix = np.linalg.qr(matrix, mode="r")
+        matrix = np.asarray(np.linalg.qr(matrix, mode="r"))  # the same squares, in fewer rows
         squares = _Squares(matrix, np.zeros(len(matrix)), 1e4 * math.sqrt(users.sum()))
         step = squares.solve()[0] - weights
         sizes = 0.99 * 0.5 ** np.arange(8)

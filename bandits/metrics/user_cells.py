@@ -23,7 +23,7 @@ def merge_cells(cells: Iterable[UserCell]) -> list[UserCell]:
     for cell in cells:
         if held := merged.get(cell[:2]):
             sums = held.users + cell.users, held.rounds + cell.rounds, held.reward + cell.reward
-            cell = UserCell(*cell[:2], *sums)
+            cell = UserCell(cell.band, cell.step, *sums)
         merged[cell[:2]] = cell
     return sorted(merged.values())
 

@@ -46,10 +46,10 @@ def own_percentiles(title: str, measures: Mapping[str, Sequence[Measures]]) -> C
     """Chart the CDF on its side, as the live page does, so that a higher curve is a better one."""
 
     def chart(axes: Axes) -> None:
-        ranks = np.arange(1, 100)
+        ranks = range(1, 100)
         for label, colour in colours(measures).items():
             rates = [[percentile(run.histogram, rank) for rank in ranks] for run in measures[label]]
-            _banded(axes, Curve(ranks, np.array(rates)), label, colour, "mid")
+            _banded(axes, Curve(np.array(ranks), np.array(rates)), label, colour, "mid")
         runs = [run for each in measures.values() for run in each]
         highest = max(max(run.user_accuracy["p90"], run.accuracy) for run in runs)
         _by_percentile(axes, title, "a user's own accuracy", highest)

@@ -38,7 +38,7 @@ def _how_sure(
     interval = difference_interval(ours[0].user_sums, theirs[0].user_sums)
     over = "over this run's users"
     if len(ours) > 1:
-        interval = paired_interval(*([run.accuracy for run in each] for each in (ours, theirs)))
+        interval = paired_interval([run.accuracy for run in ours], [run.accuracy for run in theirs])
         over = f"over {len(ours)} runs"
     if interval is None:
         return f"It is too early to say which policy did best, though {best} has {figures}"

@@ -3,6 +3,7 @@ import pytest
 
 from benchmarks.users import POPULATIONS, RANKS, measure_users, uneven_visits
 from evenhand import Recommender
+from evenhand.bandits.metrics.true_rates import estimate_rates
 
 
 def percentiles(estimate):
@@ -74,3 +75,20 @@ def test_small_rewards_are_not_mistaken_for_rare_clicks():
     found, ends = summary["estimated_user_accuracy"], summary["estimated_user_accuracy_interval"]
     assert [500 * found["p10"], 500 * found["p75"]] == pytest.approx([1, 12], abs=1.2)
     assert ends["p10"][1] < ends["p75"][0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_population_gives_ordered_figures_inside_their_intervals():
+    for generator in map(np.random.default_rng, range(40)):
+        users, scale = int(10 ** generator.uniform(1.5, 4)), 10 ** generator.uniform(-3, 0)
+        shapes = 10 ** generator.uniform(-2, 2, 2)
+        rounds = generator.geometric(10 ** generator.uniform(-6, -0.1), users)
+        reward = generator.binomial(
+            rounds, generator.beta(*shapes, users) * generator.choice([1, scale])
+        )
+        cells = tuple(measure_users(rounds, reward).user_cells)
+        if estimate := estimate_rates(cells, generator.choice([1, scale])):
+            figures = np.array([*estimate.percentiles.values()])
+            low, high = np.transpose([*estimate.intervals.values()])
+            assert np.all(np.diff([low, figures, high]) >= 0)
+            assert np.all(np.diff([0 * low, low, figures, high, 0 * low + 1], axis=0) >= 0)
