@@ -133,6 +133,7 @@ class ModelRegistry:
         row_of = self.catalogue.arms.row_of
         named = (arm for c in made for arm in chain(c.arm_features, c.lifetimes, c.factors))
         is_replaced = history and history != self.catalogue.factors.history
+        is_replaced = is_replaced or any(change.resets_factors for change in made)
         described = [row_of[arm] for arm in (row_of if is_replaced else named) if arm in row_of]
         for label, model in self.models.items():
             model.grow(self.catalogue.slots.get(label, 1), described)

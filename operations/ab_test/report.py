@@ -26,7 +26,7 @@ _TERMS = (
 def write_report(path: Path, lift: Lift, rounds: Mapping[str, EarningRounds]) -> None:
     page = HtmlPage(f"A/B test on {lift.name}")
     for comparison in lift.comparisons:
-        page.paragraph(wording.verdict(lift, comparison))
+        page.lead(wording.verdict(lift, comparison))
     page.paragraph(TRAINED_MODELS)
     page.heading("What each policy earned")
     page.paragraph(" ".join([f"These are the rounds {wording.span(lift)}.", *lift.notes]))

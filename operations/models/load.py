@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
-from evenhand.bandits.catalogue.change import CatalogueChange, ModelLoad
+from evenhand.bandits.catalogue.change import ModelLoad
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.bandits.join.reward_join import JoinConfig, RewardJoin
 from evenhand.bandits.numeric.layout import ARMS, COLUMNS
@@ -78,7 +79,8 @@ def load_model(
         kept = int(np.count_nonzero(numbering[ARMS] >= 0))
         counts = kept, len(new), len(source.arms.row_of) - kept, len(target.arms.row_of) - kept
         # 3. One record that names them all. From here on the workers finish the load by themselves.
-        publish_change(settings, share_reader, CatalogueChange(load=load))
+        change = replace(matching.change_of_factors(model, target), load=load)
+        publish_change(settings, share_reader, change)
         _wait_until_stored(settings, share_reader, load)
     return LoadResult(label, len(learned.users), *counts, int(np.sum(numbering[COLUMNS] < 0)))
 

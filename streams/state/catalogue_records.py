@@ -33,6 +33,7 @@ def encode_change(change: CatalogueChange) -> list[bytes]:
     # Room is made only as it is needed, so the last arms to be added are those that need it.
     cut = max(0, len(change.evict) - len(rest.arms) - len(rest.offer))
     first.evict, rest.evict = change.evict[:cut], change.evict[cut:]
+    first.load, rest.load = None, change.load  # which needs all the rest
     return encode_change(first) + encode_change(rest)
 
 

@@ -60,6 +60,7 @@ def move(source, target):
     model = model.renumbered(
         old.models["main"], matching.numbering(old.catalogue, registry.catalogue)
     )
+    registry.apply([matching.change_of_factors(old.models["main"], registry.catalogue)])
     homes = np.array([home(target, user).number for user in model.users])
     for partition, part in zip(target, model.split(homes, len(target)), strict=True):
         put_model(partition, "main", part, registry.catalogue.version)
