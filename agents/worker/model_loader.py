@@ -13,6 +13,7 @@ from evenhand.streams.state.model_records import ModelPart, decode_parts
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 10.0
+_KAFKA_ERRORS: tuple[type[Exception], ...] = (*batch_io.TRANSIENT, batch_io.NotRetriable)
 
 
 class ModelLoader:
@@ -48,7 +49,7 @@ class ModelLoader:
             records = [record async for record in stream if record.key == load.id.encode()]
             if parts := await asyncio.to_thread(dict, decode_parts(records)):
                 return parts[load.id]
-        except (*batch_io.TRANSIENT, batch_io.NotRetriable) as error:
+        except _KAFKA_ERRORS as error:
             problem = str(error) or type(error).__name__
         log.warning("cannot read the model for %s from %s: %s", load.policy, self._topic, problem)
         await asyncio.sleep(_RETRY_SECONDS)

@@ -43,6 +43,9 @@ class LoggedSlots(NamedTuple):
     positions: Ints
     rewards: Floats
 
+    def by_round(self, values: Floats) -> Floats:
+        return np.bincount(self.rounds, values).astype(float)
+
 
 def evaluate_rows(
     log: UsableLog, targets: Sequence[Target], advance: Callable[[int], None]
@@ -70,15 +73,15 @@ def evaluate_rows(
 
 def estimate_rows(slots: LoggedSlots, weights: Floats) -> RowEvaluation:
     """Normalise each position's weights. The interval is by the delta method, over rounds."""
-    rounds, positions, rewards = slots
+    _, positions, rewards = slots
     at = [positions == position for position in range(positions.max() + 1)]
     sums = [WeightedSums.of(rewards[here], weights[here]) for here in at]
     scales = np.array([each.mean_weight or 1.0 for each in sums])[positions]
     by_position = np.bincount(positions, weights * rewards / scales) / np.bincount(positions)
     values = by_position[positions]
-    terms = np.bincount(rounds, values + weights * (rewards - values) / scales)
-    earned = np.bincount(rounds, rewards)
-    doubts = list(_doubts(sums, np.bincount(rounds, weights * rewards)))
+    terms = slots.by_round(values + weights * (rewards - values) / scales)
+    earned = slots.by_round(rewards)
+    doubts = list(_doubts(sums, slots.by_round(weights * rewards)))
     sizes = [each.effective_rounds for each in sums]
     reward, gain = (
         mean(each, sum(floor_for(factors[here], rewards[here]) for here in at))
@@ -91,7 +94,7 @@ def _logged_chances(propensities: list[float | None]) -> Floats:
     known = [each for each in propensities if each is not None]
     if len(known) < len(propensities):
         raise InvalidInput("--rows needs a propensity for every slot, and this row lacks one")
-    return np.maximum(np.cumprod(known), _LEAST_CHANCE)
+    return np.cumprod(known, dtype=float).clip(_LEAST_CHANCE)
 
 
 def _doubts(sums: Sequence[WeightedSums], weighted_rewards: Floats) -> Iterator[str]:
