@@ -86,7 +86,7 @@ class CatalogueChange(msgspec.Struct, omit_defaults=True):
     source: tuple[int, int] | None = None  # the partition and offset of the event that asked
     limited_fields: list[str] = []  # these get no more columns, after those in `columns`
     load: ModelLoad | None = None
-    resets_factors: bool = False  # take `history` in place of any other, as a loaded model needs
+    resets_factors: bool = False  # drop those held first, as a loaded model needs
     history: ImportedHistory | None = None
     factors: dict[str, bytes] = {}  # of that history, by arm; see `factors.py`
 

@@ -37,8 +37,10 @@ class ArmFactors:
         """One history's factors may come in several changes."""
         for arm in removed:
             self.by_arm.pop(arm, None)
-        if change.history and (change.resets_factors or self.accepts(change.history)):
-            if change.resets_factors or change.history != self.history:
+        if change.resets_factors:
+            self.history, self.by_arm = None, {}
+        if change.history and self.accepts(change.history):
+            if change.history != self.history:
                 self.history, self.by_arm = change.history, {}
             self.by_arm |= {arm: own for arm, own in change.factors.items() if arm in held}
 

@@ -92,6 +92,8 @@ class Model:
             len(catalogue.arms.ids), catalogue.columns.width(), catalogue.arm_columns.width()
         )
         self.sizes[FACTORS] = catalogue.factors.width()
+        if self.sizes[FACTORS] < old.get(FACTORS, 0):  # a model with no history has been loaded
+            self.derived.clear()
         same_rows = positions <= self.positions and old | {ARMS: 0} == self.sizes | {ARMS: 0}
         self._stale.update(redescribed, range(self.rows if same_rows else 0, self.sizes[ARMS]))
         self.rows = self.sizes[ARMS]

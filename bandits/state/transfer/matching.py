@@ -3,7 +3,7 @@
 import numpy as np
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
-from evenhand.bandits.catalogue.change import CatalogueChange, ImportedHistory
+from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.catalogue.columns import FeatureColumns
 from evenhand.bandits.numeric.layout import ARM_COLUMNS, ARMS, COLUMNS, FACTORS, Ints
 from evenhand.bandits.state.model import Model
@@ -32,17 +32,13 @@ def change_to_hold(source: Catalogue, arms: list[str]) -> CatalogueChange:
 
 
 def change_of_factors(model: Model, target: Catalogue) -> CatalogueChange:
-    """Return the change that gives `target` the factors that a model learned with, if it has any.
-
-    A width cannot shrink, so a model that had no history gets an empty one.
-    """
+    """Return the change that gives `target` the factors that a model learned with."""
     ours, held = model.catalogue.factors, target.arms.row_of
     factors = {arm: own for arm, own in ours.by_arm.items() if arm in held}
     is_read = any(FACTORS in array.axes for array in model.layout.values())
     if not is_read or (ours.history, factors) == (target.factors.history, target.factors.by_arm):
         return CatalogueChange()
-    history = ours.history or ImportedHistory(digest="", interactions=0)
-    return CatalogueChange(history=history, factors=factors, resets_factors=True)
+    return CatalogueChange(history=ours.history, factors=factors, resets_factors=True)
 
 
 def numbering(source: Catalogue, target: Catalogue) -> Numbering:

@@ -5,11 +5,13 @@ import pytest
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import CatalogueChange
+from evenhand.bandits.inputs.interactions import read_interactions
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import JoinConfig, RewardJoin
 from evenhand.bandits.numeric.layout import ArrayKind
 from evenhand.bandits.policies import POLICIES
 from evenhand.bandits.policies.spec import parse_spec
+from evenhand.bandits.state.interactions import learn_interactions
 from evenhand.bandits.state.model_registry import ModelRegistry
 from evenhand.bandits.state.partition import Partition
 from evenhand.bandits.state.transfer import matching
@@ -113,6 +115,19 @@ def test_a_loaded_window_runs_out(policy):
     assert totals(target)[path].sum() >= 20
     play(target, 100, pays=lambda user, arm: False)
     assert not totals(target)[path].any()
+
+
+@pytest.mark.parametrize("users", [(30, 0), (30, 300), (0, 30)])
+def test_a_model_brings_its_own_imported_history_or_none(users):
+    source, target = cluster("collaborative", 1), cluster("collaborative", 1, ARMS[::-1])
+    for [partition], count in zip((source, target), users, strict=True):
+        pairs = [(f"u{n}", ARMS[(n + k * count) % 4]) for n in range(count) for k in (0, 1)]
+        if pairs:
+            learn_interactions(partition, read_interactions(pairs))
+        play([partition], 60)
+    before = [indices(source, user) for user in USERS]
+    move(source, target)
+    assert np.allclose([indices(target, user) for user in USERS], before)
 
 
 def test_hashed_columns_keep_their_meaning_and_one_that_has_no_room_is_dropped():

@@ -125,7 +125,9 @@ def test_a_load_undoes_a_flood_under_live_traffic_though_a_worker_is_killed(syst
 @pytest.fixture(scope="module")
 def shop(broker, tmp_path_factory):
     with System(broker, tmp_path_factory.mktemp("shop")) as system:
-        system.set(policy="main=linucb other=linucb:weight=0", arms="oil,jam,gone", partitions=3)
+        system.set(
+            policy="main=linucb other=collaborative:weight=0", arms="oil,jam,gone", partitions=3
+        )
         system.start("worker").ready()
         system.send("contexts", {"id": "first", "features": {"age": 3, "city": "Brest"}})
         system.send("rewards", {"id": "first", "reward": 1})
@@ -156,6 +158,22 @@ def test_a_model_trained_offline_serves_and_comes_back_as_it_went(shop, tmp_path
     shop.drained()
     report = audit(shop)
     assert report["verdict"] == "agrees" and report["policies"]["main"]["sums_checked"]
+
+
+def test_a_history_imported_offline_reaches_the_workers_with_its_model(shop, tmp_path):
+    offline = Recommender("other=collaborative", ["oil", "jam"], seed=0)
+    offline.import_interactions([(f"buyer-{n}", "oil" if n % 3 else "jam") for n in range(40)])
+    offline.save(tmp_path / "offline")
+    command(shop, "model", "load", tmp_path / "offline")
+    command(shop, "model", "save", tmp_path / "online", "--policy", "other")
+    online = Recommender.load(tmp_path / "online")
+    for user in ("buyer-0", "buyer-1", None):
+        theirs = offline.scores(user)
+        assert {arm: online.scores(user)[arm] for arm in theirs} == pytest.approx(theirs)
+    shop.send("contexts", {"id": "more", "user": "buyer-1", "eligible": ["oil"], "max_shows": 1})
+    shop.drained()
+    assert [each["arms"] for each in shop.events("decisions") if each["id"] == "more"] == [[]]
+    assert audit(shop)["verdict"] == "agrees"
 
 
 @pytest.mark.parametrize(
