@@ -64,19 +64,24 @@ class Case(NamedTuple):
 
 _WHOLE = {"items": "all", "max_shows": 1}
 _RATES = ["-l 0.1", "-l 0.25", "-l 0.5"]
-_WITH_HISTORY = {
-    IMPLICIT: als((8, 10, 2), (16, 10, 2), (16, 30, 5), (32, 30, 2), (32, 100, 10), (64, 100, 10)),
-    VOWPAL: vowpal(["-l 0.1", "-l 0.5"], ["--lrq ua8 -l 0.1"]),
-}
+_WITH_HISTORY = {VOWPAL: vowpal(["-l 0.1", "-l 0.5"], ["--lrq ua8 -l 0.1"])}
+_MOVIELENS_ALS = als((16, 10, 2), (16, 1, 1), (32, 10, 1), (32, 3, 1), (64, 10, 1), (128, 10, 1))
+_LASTFM_ALS = als((8, 10, 2), (16, 10, 2), (16, 30, 5), (64, 10, 1))
 _NEWS = {IMPLICIT: als((8, 10, 10)), VOWPAL: vowpal(_RATES)}
 _NEWS_100 = _NEWS | {VOWPAL: vowpal(_RATES, bandit=["--squarecb --gamma_scale 1000 -l 0.01"])}
 CASES = {
-    "movielens-history": Case("movielens", _WHOLE | {"history": 0.8, "visits": 50}, _WITH_HISTORY),
-    "lastfm-history": Case("lastfm", _WHOLE | {"history": 0.8, "visits": 20}, _WITH_HISTORY),
+    "movielens-history": Case(
+        "movielens",
+        _WHOLE | {"history": 0.8, "visits": 50},
+        _WITH_HISTORY | {IMPLICIT: _MOVIELENS_ALS},
+    ),
+    "lastfm-history": Case(
+        "lastfm", _WHOLE | {"history": 0.8, "visits": 20}, _WITH_HISTORY | {IMPLICIT: _LASTFM_ALS}
+    ),
     "movielens-cold": Case(
         "movielens",
         _WHOLE | {"visits": 100},
-        {IMPLICIT: als((2, 10, 2), (8, 30, 5)), VOWPAL: vowpal(["-l 0.1", "-l 0.5"])},
+        {IMPLICIT: als((2, 10, 1), (8, 10, 1)), VOWPAL: vowpal(["-l 0.1", "-l 0.5"])},
     ),
     "news": Case("news", {}, _NEWS),
     "news-100": Case("news", {"candidates": 100}, _NEWS_100),
