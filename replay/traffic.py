@@ -111,7 +111,8 @@ def _draw_visits(dataset: Dataset, experiment: Experiment, seed: int) -> Ints:
     generator, rows = np.random.default_rng([seed, _ROWS]), dataset.visiting_rows()
     rows = rows[np.argsort(dataset.row_users[rows], kind="stable")]
     _, starts, counts = np.unique(dataset.row_users[rows], return_index=True, return_counts=True)
-    visits, users = np.divmod(np.arange(len(starts) * experiment.visits), len(starts))
+    places = np.arange(len(starts) * experiment.visits)
+    visits, users = places // len(starts), places % len(starts)
     if not experiment.in_order:
         users = generator.permutation(users)
         visits = generator.integers(counts[users])

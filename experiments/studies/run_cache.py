@@ -52,8 +52,9 @@ class RunCache:
         for trial, run in run_trials(dataset, [trial for trial in trials if not cached[trial]]):
             curves = run.times.tolist(), run.reward.tolist(), run.expected_reward.tolist()
             policy, experiment, seed = trial
-            result = run.measures, curves, run.expected_row_reward
-            entry = _CachedRun(*source, policy, experiment, seed, *result)
+            entry = _CachedRun(
+                *source, policy, experiment, seed, run.measures, curves, run.expected_row_reward
+            )
             with self.path.open("ab") as file:
                 file.write(msgspec.json.encode(entry) + b"\n")
             yield trial, run
