@@ -4,13 +4,12 @@ import asyncio
 import math
 import threading
 import time
-from shutil import which
 
 import numpy as np
 import pytest
 from aiohttp import web
 from msgspec.structs import replace
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from evenhand.bandits.metrics.measures import PolicyMeasures, UnservedRule
 from evenhand.bandits.metrics.off_policy.shadow_estimate import ShadowEstimate
@@ -19,7 +18,6 @@ from evenhand.bandits.metrics.requests import RequestCounts
 from evenhand.bandits.metrics.segments import SegmentArm, WorstSegment
 from evenhand.dashboards.live_page import LivePage, SystemReport
 from tests.dashboards.examples import measured, measures
-from tests.support import need
 
 expect.set_options(timeout=30_000)
 
@@ -51,13 +49,6 @@ class Monitor:
         if self.runner.addresses:
             self.wait(self.runner.cleanup())
             self.loop.call_soon_threadsafe(self.loop.stop)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = need(which("chromium") or which("chromium-browser"), "Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
