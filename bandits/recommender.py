@@ -157,8 +157,10 @@ class Recommender:
             key, join, partition = id.encode(), self._join, self._partition
             if key in join.rounds:
                 return self._repeat(id, user)
-            if is_timed := self._registry.catalogue.arms.is_timed():
-                rules = rules or Rules()
+            is_timed = self._registry.catalogue.arms.is_timed()
+            if rules is None and (is_timed or (eligible is None and self._model.is_searched())):
+                rules = Rules()
+            if rules and is_timed:
                 rules.time = clock.time() if given is None else given
             slots, now = plain(slots), self._decisions + 1
             request = {} if features is None else features, plain(eligible), slots, rules, now
@@ -172,7 +174,7 @@ class Recommender:
             if rules is None:
                 propensities = partition.choose_one(round_, slots, arms)
             else:
-                propensities, _ = partition.choose_by_rules(round_, slots, arms, rules)
+                propensities, *_ = partition.choose_by_rules(round_, slots, arms, rules)
             join.open([key], [round_], now)
             return Decision(id, user, self._label, [*round_.arms], [*propensities])
 

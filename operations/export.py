@@ -128,7 +128,8 @@ def _spool(
                 rewards=list(entry.rewards),
             )
             offer = decision.eligible, decision.catalogue, decision.rules, decision.blocked
-            spool.write(encode(SettledRound(round_, entry.decided_at, *offer)) + b"\n")
+            settled = SettledRound(round_, entry.decided_at, *offer, decision.shortlist)
+            spool.write(encode(settled) + b"\n")
     warning = "retention has cut the log short, so its oldest rounds are missing"
     return _PartitionSummary(
         policies, left_out, [warning] if whole_since or decisions.start else []

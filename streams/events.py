@@ -85,6 +85,7 @@ class DecisionEvent(msgspec.Struct, omit_defaults=True, gc=False):
     rules: Rules | None = None  # as they were applied, with the settings' own
     blocked: bytes = b""  # the rows that the user's history ruled out; see `pack_rows`
     rewards_read: int = 0  # with a rule on the user's past: how far the rewards had been read
+    shortlist: bytes = b""  # if a search narrowed the candidates, the rows that it left
 
 
 class EffectiveDecisionFilter:

@@ -118,6 +118,12 @@ class ArmTable:
             return np.arange(len(self.ids))
         return np.flatnonzero(self._held("changed") > version)
 
+    def last_added(self, count: int) -> Ints:
+        """Return the rows that were filled last. Until an arm is removed, those are the highest."""
+        since = np.where(self._held("offered"), self._held("since"), -1)
+        order = since * len(since) + np.arange(len(since))
+        return np.sort(np.argpartition(order, -min(count, len(order)))[-count:])
+
     def is_reused(self, rows: Ints, version: int) -> RowMask:
         return self._rows["since"][rows] > version
 

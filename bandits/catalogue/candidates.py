@@ -6,12 +6,13 @@ The worker, the gateway's fallback and the export all ask here, so they cannot d
 import math
 import zlib
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from evenhand.bandits.catalogue.arm_table import RowMask
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput
@@ -35,6 +36,7 @@ class Candidates(NamedTuple):
     pinned: Ints  # shown first, in this order
     others: Ints  # among which the policy chooses the rest
     slots: int  # how long the row is
+    is_shortlist: bool = False  # whether `others` leaves out some that the rules allow
 
 
 def read_eligible(catalogue: Catalogue, eligible: Any, time: float | None = None) -> NamedArms:
@@ -93,9 +95,17 @@ def change_for(
 
 
 def select_candidates(
-    catalogue: Catalogue, eligible: Ints | None, slots: int, rules: Rules, blocked: Ints = NO_ROWS
+    catalogue: Catalogue,
+    eligible: Ints | None,
+    slots: int,
+    rules: Rules,
+    blocked: Ints = NO_ROWS,
+    shortlist: Callable[[RowMask], Ints | None] | None = None,
 ) -> Candidates:
-    """Apply the rules. `blocked` holds the rows that the user's own history rules out."""
+    """Apply the rules. `blocked` holds the rows that the user's own history rules out.
+
+    With no `eligible` list, `shortlist` may name some of the allowed rows to stand for them all.
+    """
     is_allowed = catalogue.live_rows.at(rules.time).copy()
     is_allowed[rows_of(catalogue, rules.exclude)] = False
     pinned = rows_of(catalogue, rules.pinned)
@@ -103,11 +113,17 @@ def select_candidates(
     is_allowed[pinned] = is_allowed[blocked] = False
     if rules.where:
         is_allowed &= catalogue.attribute_index.matches(rules.where)
-    others = np.flatnonzero(is_allowed) if eligible is None else eligible[is_allowed[eligible]]
+    is_shortlist = False
+    if eligible is not None:
+        others = eligible[is_allowed[eligible]]
+    elif shortlist and (found := shortlist(is_allowed)) is not None:
+        others, is_shortlist = found, True
+    else:
+        others = np.flatnonzero(is_allowed)
     length = min(slots, len(pinned) + len(others))
     if length < (rules.min_slots or 0):
         return Candidates(NO_ROWS, NO_ROWS, 0)
-    return Candidates(pinned, others, length)
+    return Candidates(pinned, others, length, is_shortlist)
 
 
 def rows_of(catalogue: Catalogue, arms: Iterable[str]) -> Ints:

@@ -7,7 +7,7 @@ import numpy as np
 
 from evenhand.bandits.numeric.draws import RandomDraws
 from evenhand.bandits.numeric.jit import helper
-from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.numeric.layout import Floats, Ints
 from evenhand.bandits.policies.base import (
     NO_ARM,
     NO_USER,
@@ -188,6 +188,18 @@ class CollaborativeState(NamedTuple):
             tastes.fit_residual(other, 0.0, 0.5, 1.0)
         tastes.note_residual(tastes.history.record(user, arm), 1.0, usual)
         return other
+
+    def search_vectors(self, arms: Ints, time: float) -> Floats:
+        features, pending = self.features, self.pending.plays.total[arms]
+        vectors = np.hstack([*features.logit_inputs(arms, time), *self.tastes.taste_inputs(arms)])
+        precision = features.bias.precision[arms, 0] + self.reward_rate() * pending
+        vectors[:, 0] += self.alpha / np.sqrt(precision)
+        return vectors
+
+    def search_query(self) -> Floats:
+        """μ is not linear in the logit, so take its slope at the arms that are usually shown."""
+        slope = self.reward_rate() * (1 - self.reward_rate())
+        return np.concatenate([self.features.logit_weights(), self.tastes.taste_weights() / slope])
 
     def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
         """The weights say what each column adds to μ, to a first approximation."""

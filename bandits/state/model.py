@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from evenhand.bandits.catalogue.arm_table import RowMask
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.numeric.layout import (
@@ -30,6 +31,7 @@ from evenhand.bandits.numeric.layout import (
 from evenhand.bandits.numeric.stored_array import StoredArray, nonzero_rows
 from evenhand.bandits.numeric.totals import add_up
 from evenhand.bandits.policies.spec import PolicySpec
+from evenhand.bandits.state.shortlist import MOST_EXACT, ArmSearch
 
 _REBUILD_BYTES = 64 << 20  # of totals at a time, so that a rebuild needs little spare memory
 
@@ -56,6 +58,11 @@ class Model:
         self.partitions = partitions
         self.state_layout = spec.policy.state_layout(partitions)
         self.reads_arm_features = spec.policy.reads_arm_features()
+        self._has_columns_by_arm = any(
+            {ARMS, COLUMNS} <= set(array.axes) for array in described(self.state_layout).values()
+        )
+        self._is_searchable = hasattr(self.state_layout, "search_vectors")
+        self.search: ArmSearch | None = None  # from the first request that needs it
         self.positions = 0
         self.rows = 0  # the length of the axis ARMS, as looking up an Enum is slow
         self.layout: dict[str, ArraySpec] = {}  # of every position, by a path that starts with it
@@ -81,6 +88,11 @@ class Model:
         """Return how many instances of the policy's state serve a list this long."""
         return min(1, positions) if self.spec.policy.fills_list else positions
 
+    def is_searched(self, is_allowed: RowMask | None = None) -> bool:
+        """Say whether the offered arms, or the allowed ones, are too many for all to be scored."""
+        may_be = self._is_searchable and len(self.offered) > MOST_EXACT
+        return may_be and (is_allowed is None or int(np.count_nonzero(is_allowed)) > MOST_EXACT)
+
     def of_kind(self, *kinds: ArrayKind) -> dict[str, ArraySpec]:
         return {path: array for path, array in self.layout.items() if array.kind in kinds}
 
@@ -94,7 +106,11 @@ class Model:
         self.sizes[FACTORS] = catalogue.factors.width()
         if self.sizes[FACTORS] < old.get(FACTORS, 0):  # a model with no history has been loaded
             self.derived.clear()
-        same_rows = positions <= self.positions and old | {ARMS: 0} == self.sizes | {ARMS: 0}
+        grown = {axis for axis, size in self.sizes.items() if size != old.get(axis)} - {ARMS}
+        if grown == {COLUMNS} and not self._has_columns_by_arm:
+            self._stale.update(range(min(1, self.rows)))  # any rebuild takes in what is not by arm
+            grown = set()
+        same_rows = not grown and self.instances(positions) <= self.instances(self.positions)
         self._stale.update(redescribed, range(self.rows if same_rows else 0, self.sizes[ARMS]))
         self.rows = self.sizes[ARMS]
         for position in range(self.instances(self.positions), self.instances(positions)):
@@ -171,6 +187,8 @@ class Model:
                 self._stale.update(nonzero_rows(array != former[path]).tolist())
 
     def _rebuild_arms(self, arms: Ints) -> None:
+        if self.search:
+            self.search.mark_changed(arms)
         one_arm, no_arm = (self.nbytes(self.sizes | {ARMS: count}) for count in (1, 0))
         instances = self.instances(self.positions)
         arm_bytes = (one_arm - no_arm) // (self.partitions * instances)

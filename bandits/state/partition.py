@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -19,6 +20,7 @@ from evenhand.bandits.kernels.batches import UNCOUNTED
 from evenhand.bandits.numeric.layout import ArrayKind, Ints
 from evenhand.bandits.numeric.stored_array import StoredArray
 from evenhand.bandits.policies.base import NO_USER
+from evenhand.bandits.state.blocked_arms import BlockedArms
 from evenhand.bandits.state.model_registry import ModelRegistry
 from evenhand.bandits.state.policy_partition import PolicyPartition, Propensities
 
@@ -31,6 +33,12 @@ class PrivateState(msgspec.Struct):
     new_users: list[str | None]  # in the order of their rows; None for one who was forgotten
     arrays: Blocks
     join: JoinState
+
+
+class RuledChoice(NamedTuple):
+    propensities: Propensities
+    blocked: Ints  # the rows that the user's own history ruled out
+    shortlist: Ints  # none, if the policy chose among all that the rules left
 
 
 class Partition:
@@ -53,6 +61,7 @@ class Partition:
         }
         self._names: list[str | None] = []
         self._names_saved = 0
+        self._blocked_arms = BlockedArms()
 
     @property
     def user_rows(self) -> int:
@@ -89,18 +98,22 @@ class Partition:
 
     def choose_by_rules(
         self, round_: PendingDecision, slots: int, eligible: bytes | None, rules: Rules
-    ) -> tuple[Propensities, Ints]:
-        """As `choose_one`. Also return the rows that the user's own history ruled out."""
+    ) -> RuledChoice:
+        """As `choose_one`, among the arms that the rules leave, or a shortlist of them."""
         catalogue, policy = self.registry.catalogue, self.policies[round_.policy]
         rows = None if eligible is None else np.frombuffer(eligible, np.int64)
         blocked = self._blocked(round_.user, rules)
-        pinned, others, length = select_candidates(catalogue, rows, slots, rules, blocked)
+        policy.reserve(len(self._names))
+        round_.request_time = rules.time
+        search = partial(policy.shortlist, round_, slots)
+        candidates = select_candidates(catalogue, rows, slots, rules, blocked, search)
+        pinned, others, length, is_shortlist = candidates
         if length < slots:
             policy.count_short_row(length)
         policy.reserve(len(self._names), 0, length)
-        round_.request_time = rules.time
         packed = pinned.tobytes() + others.tobytes()
-        return policy.choose_one(round_, length, packed, len(pinned)), blocked
+        propensities = policy.choose_one(round_, length, packed, len(pinned))
+        return RuledChoice(propensities, blocked, others if is_shortlist else NO_ROWS)
 
     def adopt(self, round_: PendingDecision) -> None:
         """Count a round that a former owner chose as shown, and as awaiting its reward."""
@@ -243,14 +256,8 @@ class Partition:
             policy.clear_reused(version)
 
     def _blocked(self, user: int, rules: Rules) -> Ints:
-        if user == NO_USER or not (rules.max_shows or rules.skip_rewarded):
-            return NO_ROWS
-        limit = float(rules.max_shows or 2**50)
-        shows = np.zeros(len(self.registry.catalogue.arms.ids))
-        interacted = np.zeros(len(shows), np.bool_)
-        for policy in self.policies.values():
-            policy.read_shows(user, limit * rules.skip_rewarded, shows, interacted)
-        return np.flatnonzero(shows + interacted >= limit)
+        arms = len(self.registry.catalogue.arms.ids)
+        return self._blocked_arms.of(user, rules, self.policies.values(), arms)
 
 
 def _is_propensity(value: Any) -> bool:

@@ -12,6 +12,7 @@ from struct import Struct
 import numpy as np
 from numpy.typing import NDArray
 
+from evenhand.bandits.catalogue.arm_table import RowMask
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.kernels.batches import (
     BoundSlot,
@@ -50,6 +51,7 @@ from evenhand.bandits.numeric.stored_array import StoredArray, nonzero_rows
 from evenhand.bandits.policies.base import NO_ARM
 from evenhand.bandits.policies.components.history import UserHistory, remove_arms, remove_user
 from evenhand.bandits.state.model import Model
+from evenhand.bandits.state.shortlist import ArmSearch
 
 Propensities = tuple[float | None, ...]
 
@@ -140,6 +142,17 @@ class PolicyPartition:
             self._choose(slot, head, round_.x, eligible, out)
         return self._assign(round_, bytes(out))
 
+    def shortlist(self, round_: PendingDecision, slots: int, is_allowed: RowMask) -> Ints | None:
+        """Return the allowed rows that are worth scoring, or None if all are to be scored."""
+        model, time = self.model, round_.request_time
+        if not model.is_searched(is_allowed):
+            return None
+        model.search = model.search or ArmSearch(model.catalogue.arms)
+        slot, seed = self.bound_slots()[0], int(self._own["draws"][0])
+        # Scoring any one arm leaves the request's side of the score in the state.
+        self.consider(round_.x, round_.user, model.offered[:1], time=time)
+        return model.search.shortlist(slot.selector.state, is_allowed, slots, or_nan(time), seed)
+
     def add_shows(
         self, user: int, arms: Sequence[int], shows: int, is_rewarded: bool = False
     ) -> None:
@@ -152,12 +165,20 @@ class PolicyPartition:
         picks = self._current_picks(round_)
         for slot in self._slots_for(len(round_.arms)):
             self._add_pending(slot, picks, float(amount))
+        self._mark_changed(picks)
 
     def observe(self, users: Ints, arms: Ints) -> NDArray[np.bool_]:
         """Learn interactions, and say which were new."""
         is_new = np.zeros(len(users), np.bool_)
-        for slot in self._slots_for(self.model.instances(self.model.positions)):
+        slots = self._slots_for(self.model.instances(self.model.positions))
+        if search := self.model.search:  # a policy may learn of more arms than it is given
+            is_changed = np.zeros(self.model.rows, np.bool_)
+            slots = [slot._replace(changed_arms=is_changed) for slot in slots]
+        for slot in slots:
             self._observe(slot, users, arms, is_new)
+        if search:
+            search.mark_changed(changed := np.flatnonzero(is_changed))
+            self._tallies.changed_arms[changed] = True
         return is_new
 
     def read_shows(
@@ -191,6 +212,7 @@ class PolicyPartition:
         longest = 1 if len(rewards) == 8 * len(rounds) else max(len(r.arms) for r in rounds)
         for slot in self._slots_for(longest):
             self._learn(slot, self._tallies, heads, xs, picks, rewards, period, default)
+        self._mark_changed(picks)
         self.model.rebuild_flagged()
 
     def learn_one(self, round_: PendingDecision, period: int, default: float) -> None:
@@ -202,6 +224,7 @@ class PolicyPartition:
         )
         for slot in self._slots_for(slots):
             self._learn(slot, self._tallies, head, round_.x, picks, rewards, period, default)
+        self._mark_changed(picks)
         self.model.rebuild_flagged()
 
     def consider(
@@ -332,12 +355,18 @@ class PolicyPartition:
             rows[arms.is_reused(rows, round_.catalogue)] = NO_ARM
         return picks.tobytes()
 
+    def _mark_changed(self, picks: bytes) -> None:
+        if search := self.model.search:
+            rows = np.frombuffer(picks, self._pick)["own"].astype(np.int64)
+            search.mark_changed(rows[rows != NO_ARM])
+
     def _zero_rows(self, axis: Axis, rows: Ints | int) -> None:
         for path, layout in self._layout(ArrayKind.LOCAL).items():
             if layout.axes[0] is axis:
                 self._own[path][rows] = 0
 
     def _assign(self, round_: PendingDecision, picks: bytes) -> Propensities:
+        self._mark_changed(picks)
         catalogue = self.model.catalogue
         round_.picks, round_.catalogue, names = picks, catalogue.version, catalogue.arms.ids
         if len(picks) == self._pick_fields.size:

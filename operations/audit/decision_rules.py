@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from evenhand.bandits.catalogue.candidates import unpack_rows
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.attributes import Value
 from evenhand.bandits.inputs.rules import Condition, Rules, parse_rules
@@ -36,6 +37,7 @@ def broken_rules(decision: DecisionEvent, history: CatalogueHistory) -> Iterator
     if len(set(arms)) < len(arms):
         yield "shows an arm twice"
     eligible = None if decision.eligible is None else set(map(_id_of, decision.eligible))
+    shortlist = unpack_rows(decision.shortlist) if decision.shortlist else None
     for arm in arms:
         state = history.arm(arm, version)
         if reason := _why_not_offered(state, rules.time):
@@ -45,6 +47,8 @@ def broken_rules(decision: DecisionEvent, history: CatalogueHistory) -> Iterator
         elif state and arm not in leading:
             if eligible is not None and arm not in eligible:
                 yield f"shows {arm!r}, which is not eligible"
+            if shortlist is not None and state.row not in shortlist:
+                yield f"shows {arm!r}, which is not on its shortlist"
             for name, condition in rules.where.items():
                 if not _meets(state.attributes.get(name, []), condition):
                     yield f"shows {arm!r}, whose {name!r} does not match where"

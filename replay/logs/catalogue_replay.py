@@ -30,6 +30,7 @@ class SettledRound(msgspec.Struct, array_like=True, gc=False):
     catalogue: int  # 0 in format 1
     rules: Rules | None
     blocked: bytes
+    shortlist: bytes = b""
 
 
 class CatalogueReplay:
@@ -51,6 +52,9 @@ class CatalogueReplay:
         blocked = blocked[blocked < len(arms.ids)]
         described = _described(settled.eligible or ())
         named = None if settled.eligible is None else rows_of(catalogue, described)
+        if settled.shortlist:
+            named = unpack_rows(settled.shortlist)
+            named = named[named < len(arms.ids)]
         rows = select_candidates(catalogue, named, len(round_.arms), rules, blocked).others
         round_.pinned = list(takewhile(rules.pinned.__contains__, round_.arms))
         eligible = self._ids(catalogue, rows)
@@ -72,7 +76,8 @@ class CatalogueReplay:
         )
         between = sorted((self._last_version, catalogue.version))
         self._last_version = catalogue.version
-        return RoundWithCatalogue(round_, self._arm_lines(catalogue, *between), narrowing)
+        changes = self._arm_lines(catalogue, *between)
+        return RoundWithCatalogue(round_, changes, None if settled.shortlist else narrowing)
 
     def _at(self, version: int) -> Catalogue:
         """A catalogue only goes forwards, while one partition may lag behind another.

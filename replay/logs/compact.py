@@ -24,7 +24,7 @@ class RoundWithCatalogue(NamedTuple):
 
     round: LoggedRound
     changes: Iterable[ArmLine | RemovalLine]  # since the round before; may hold needless ones
-    narrowing: Narrowing
+    narrowing: Narrowing | None  # None if no rule would give them, as with a shortlist
 
 
 class _FirstLine(msgspec.Struct):
@@ -57,7 +57,7 @@ def compact_lines(rounds: Iterable[RoundWithCatalogue]) -> Iterator[Any]:
         yield from filter(catalogue.apply, changes)
         eligible = round_.eligible
         assert eligible is not None
-        is_implied = catalogue.candidates(narrowing, round_.pinned) == eligible
+        is_implied = narrowing and catalogue.candidates(narrowing, round_.pinned) == eligible
         known = catalogue.features(eligible, round_.pinned)
         own = {arm: held for arm, held in round_.arm_features.items() if held != known.get(arm)}
         rest = msgspec.structs.replace(

@@ -224,6 +224,8 @@ class PartitionProcessor:
             raise unknown("policy", label, self._weights, "policy")
         model, features = self._registry.models[label], context.features or {}
         rules, given_time = rules_for(context, time, self.config, self._registry.catalogue)
+        if rules is None and context.eligible is None and model.is_searched():
+            rules = Rules()  # a shortlist is made for one request at a time
         request = model, features, context.eligible, context.slots, rules, time
         if logged:  # later contexts have decisions, so one for this could never be effective
             with suppress(CatalogueChangeNeeded):  # give the former owner's reason, if it holds
@@ -281,8 +283,9 @@ class PartitionProcessor:
                 decision = self._decision(context, record, round_, next(chosen[round_.policy]))
             else:
                 choice = self.partition.choose_by_rules(round_, context.slots, arms, rules)
-                decision = self._decision(context, record, round_, choice[0])
-                decision.rules, decision.blocked = rules, pack_rows(choice[1])
+                decision = self._decision(context, record, round_, choice.propensities)
+                decision.rules, decision.blocked = rules, pack_rows(choice.blocked)
+                decision.shortlist = pack_rows(choice.shortlist)
                 if rules.skip_rewarded or rules.max_shows:
                     decision.rewards_read = self._rewards_learned
                 self._metrics.decided[round_.policy] += 1
@@ -299,6 +302,8 @@ class PartitionProcessor:
         known_users: int,
     ) -> None:
         rows, pinned = None if eligible is None else np.frombuffer(eligible, np.int64).copy(), 0
+        if decision.shortlist:
+            rows = unpack_rows(decision.shortlist)
         if rules := decision.rules:
             request = rows, len(round_.arms), rules, unpack_rows(decision.blocked)
             candidates = select_candidates(self._registry.catalogue, *request)

@@ -5,6 +5,7 @@ They follow from names and not from rows, so a model still holds when its arms a
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import chain, filterfalse, repeat
 
 import numpy as np
 import xxhash
@@ -15,18 +16,16 @@ from evenhand.bandits.numeric.layout import Floats
 FEATURE_WIDTH = len(ARM_SKETCH)
 ID_WIDTH = 8
 
-_PLACE_IN_SKETCH = {name: place for place, name in enumerate(ARM_SKETCH)}
+_IN_SKETCH = frozenset(ARM_SKETCH)
 
 
 def feature_vectors(features: Sequence[Mapping[str, float]]) -> Floats:
     """Give each named feature a direction of its own, add the embedding, and cut to length 1."""
-    vectors = np.zeros((len(features), FEATURE_WIDTH))
+    sketches = chain.from_iterable(map(flat.get, ARM_SKETCH, repeat(0.0)) for flat in features)
+    vectors = np.fromiter(sketches, float).reshape(-1, FEATURE_WIDTH) / (ARM_SKETCH_LENGTH * 2**0.5)
     for vector, flat in zip(vectors, features, strict=True):
-        for name, value in flat.items():
-            if (place := _PLACE_IN_SKETCH.get(name)) is not None:
-                vector[place] += value / (ARM_SKETCH_LENGTH * 2**0.5)
-            else:
-                vector += _direction(name) * _tamed(value)
+        for name in filterfalse(_IN_SKETCH.__contains__, flat):
+            vector += _direction(name) * _tamed(flat[name])
     lengths: Floats = np.linalg.norm(vectors, axis=1, keepdims=True)
     return vectors / np.maximum(1, lengths)
 

@@ -11,7 +11,7 @@ Graepel, Quiñonero Candela, Borchert and Herbrich (2010), ICML 27, 13-20.
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,6 +124,17 @@ class FeatureModel(NamedTuple):
             for k in range(3):
                 logit += u[_HOURS + k] * _AGE_SCALES[k] / (_AGE_SCALES[k] + max(0.0, age))
         return float(logit + dot(self.vectors[arm], self.query))
+
+    def logit_inputs(self, arms: Ints, time: float) -> list[NDArray[Any]]:
+        """Return the columns which, times `logit_weights`, give `arm_logit`. The first is b."""
+        ages, scales = time - self.times.published[arms, None], np.array(_AGE_SCALES)
+        freshness = np.where(ages < math.inf, scales / (scales + np.maximum(0, ages)), 0.0)
+        popularity = self.popularity.log_odds[arms, None]
+        return [self.bias.mean[arms], popularity, freshness, self.vectors[arms]]
+
+    def logit_weights(self) -> Floats:
+        u = self.common.mean
+        return np.concatenate([(1.0, 1 + u[_POPULARITY]), u[_HOURS : _MONTHS + 1], self.query])
 
     def fit_reward(self, observation: Observation, reward: float, weight: float) -> float:
         """Learn, and return μ as it was before. `weight` holds for what all users share."""

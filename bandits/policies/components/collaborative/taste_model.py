@@ -7,7 +7,7 @@ an imported history's factors, or else from small noise. Its first places are th
 r − μ, on z as it was before that reward. The stage earns its say γ by predicting those rewards.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,6 +89,14 @@ class TasteModel(NamedTuple):
         """Return v·z, after `find_taste`."""
         imported = dot(self.factors[arm][LEARNED:], self.taste[LEARNED:])
         return dot(self.learned.mean[arm], self.taste) + imported
+
+    def taste_inputs(self, arms: Ints) -> list[NDArray[Any]]:
+        """Return the columns of v."""
+        return [self.learned.mean[arms], self.factors[arms, LEARNED:]]
+
+    def taste_weights(self) -> Floats:
+        """Return γ·z, after `find_taste`."""
+        return self.say() * self.taste[: max(LEARNED, self.factors.shape[1])]
 
     def fit_residual(self, arm: int, reward: float, chance: float, weight: float) -> None:
         """Teach an arm, and γ, what the user at hand made of it."""
