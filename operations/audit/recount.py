@@ -121,7 +121,8 @@ class PolicyRecount:
     def _learn(
         self, features: Mapping[str, Any], shown: _Rows, picked: _Rows, rewards: Rewards
     ) -> None:
-        for position, (row, reward) in enumerate(zip(picked, rewards, strict=False)):
+        for slot, (row, reward) in enumerate(zip(picked, rewards, strict=False)):
+            position = 0 if self._spec.policy.fills_list else slot
             if position and self._spec.policy.list == "ranked":
                 # A position learns about the arm that it picked, even if that had to be replaced,
                 # and earns only what it adds to the positions above.
