@@ -1,6 +1,6 @@
 """What a million live arms cost `collaborative`, and how many of the best its shortlists hold.
 
-    python -m benchmarks.large_catalogue [--arms 1000000] [--only process] [--only worker]
+    python -m benchmarks.large_catalogue [--arms 1000000] [--no-worker]
 
 The items and readers are generated as those of the dataset `news` are, but all the items are live,
 their ages are spread over 10 days, and each has one of 12 shelves and one of 1,000 brands. A
@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 import psutil
 
-from benchmarks.system import System, cpu_seconds, kafka
+from benchmarks.system import Role, System, cpu_seconds, kafka
 from evenhand import Recommender
 from evenhand.bandits.catalogue.change import offering
 from evenhand.bandits.state.policy_partition import PolicyPartition
-from evenhand.streams.state.catalogue_writer import publish_change
+from evenhand.streams.state.catalogue_records import encode_change
 
 DAY, START = 86_400, 1_700_000_000
 TOPICS, READERS, COUNTRIES, SLOTS = 12, 20_000, 6, 5
@@ -96,12 +96,14 @@ class World:
 class Site:
     """A world, and a `Recommender` that serves it."""
 
-    def __init__(self, arms: int) -> None:
+    def __init__(self, arms: int, also: System | None = None) -> None:
         self.world, self.slowest = World(arms), 0.0
         options = {"max_arms": 2 * arms, "max_shows": 1, "model_memory": 4096}
         self.recommender = Recommender("collaborative", seed=0, **options)
         for batch in self.world.batches():
-            self.recommender.add_arms(batch)
+            self.recommender._change(change := offering(batch))
+            if also:
+                also.send("catalogue", *encode_change(change))
 
     def serve(self, requests: int, where: Any = None) -> float:
         """Return the mean CPU time of a decision, which includes all the upkeep of the index."""
@@ -151,8 +153,8 @@ def compare(small: Site, large: Site, model: str) -> None:
         print(f"| {model} | {name} | {figures} |", flush=True)
 
 
-def in_process(arms: int) -> None:
-    small, large = Site(SMALL), Site(arms)
+def in_process(large: Site) -> None:
+    small, arms = Site(SMALL), large.world.arms
     print(
         f"| model | filter | µs, {SMALL:,} arms unfiltered | µs, {arms:,} | ratio | top 10 found |"
     )
@@ -176,14 +178,22 @@ def memory_of(worker: Any) -> str:
     return f"{now:.2f} | {peak:.2f} | {cpu_seconds(worker):.0f}"
 
 
+def wait_for_decisions(system: System, count: int) -> list[dict[str, Any]]:
+    """`System.covered` would read the whole catalogue each time."""
+    deadline = time.monotonic() + 900
+    while len(records := system.records("decisions")) < count:
+        assert time.monotonic() < deadline, system.roles[-1].said()
+        time.sleep(5)
+    return [json.loads(record.value) for record in records]
+
+
 def send_traffic(system: System, world: World, requests: int) -> None:
     for _ in range(requests // 1000):
         wheres = list(FILTERS.values())
         contexts = [world.request(wheres[n % 3] if n % 10 == 0 else None) for n in range(1000)]
         system.send("contexts", *contexts)
-        system.covered(900)
         ids = {context["id"] for context in contexts}
-        decisions = (json.loads(record.value) for record in system.records("decisions"))
+        decisions = wait_for_decisions(system, world.requests)
         rewards = [
             {"id": d["id"], "user": d["user"], "rewards": world.clicks(d["user"], d["arms"])}
             for d in decisions
@@ -191,35 +201,37 @@ def send_traffic(system: System, world: World, requests: int) -> None:
         ]
         assert len(rewards) == len(contexts) or world.arms < 100 * SMALL
         system.send("rewards", *rewards)
-    system.drained(timeout=900)
+    time.sleep(5)  # for the rewards to be learned, and the snapshots written
 
 
-def in_a_worker(system: System, arms: int) -> None:
-    system.set(policy="collaborative", max_arms=arms, max_shows=1, model_memory=4096)
-    system.set(snapshot_interval=1, wait=3600)
-    world, worker = World(arms), system.start("worker").ready()
+def in_workers(system: System, world: World, worker: Role) -> None:
     print("| one worker with all 4 partitions | GiB now | GiB at most | CPU seconds so far |")
     print("|---|--:|--:|--:|")
-    with system.share_reader() as share_reader:
-        for batch in world.batches():
-            publish_change(system.settings, share_reader, offering(batch))
     send_traffic(system, world, TRAINING)
     print(f"| after taking in the arms and {TRAINING:,} rounds | {memory_of(worker)} |", flush=True)
     worker.kill()
     worker = system.start("worker").ready()
-    send_traffic(system, world, 2000)
-    print(f"| another, after a `kill -9` and 2,000 more | {memory_of(worker)} |", flush=True)
+    send_traffic(system, world, 1000)
+    print(f"| another, after a `kill -9` and 1,000 more | {memory_of(worker)} |", flush=True)
     worker.terminate()
-    print(system.run("audit", timeout=1800).stdout)
+
+
+def main(arms: int) -> None:
+    with kafka() as new_system, new_system() as system:
+        system.set(policy="collaborative", max_arms=arms, max_shows=1, model_memory=4096)
+        system.set(snapshot_interval=1, wait=3600)
+        worker = system.start("worker").ready()
+        in_process(Site(arms, also=system))
+        in_workers(system, World(arms), worker)
+        print(system.run("audit", timeout=1800).stdout)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--arms", type=int, default=1_000_000)
-    parser.add_argument("--only", choices=["process", "worker"], action="append")
+    parser.add_argument("--no-worker", action="store_true")
     options = parser.parse_args()
-    if "process" in (parts := options.only or ["process", "worker"]):
-        in_process(options.arms)
-    if "worker" in parts:
-        with kafka() as new_system, new_system() as system:
-            in_a_worker(system, options.arms)
+    if options.no_worker:
+        in_process(Site(options.arms))
+    else:
+        main(options.arms)
