@@ -154,9 +154,7 @@ def test_workers_log_their_shortlists_and_find_what_other_partitions_learned(
     site.run(traffic)
     assert 1234 in shortlists[-1][0]
     assert not (findings := site.log.audit(site.settings).findings), str(findings)
-    ids = [decision["id"] for decision in site.log.events("decisions") if decision["user"] == other]
-    made = [rows for rows, _ in shortlists[:40] + shortlists[-1:]]
+    made = sorted([str(row) for row in rows] for rows, _ in shortlists)
     for compact in (False, True):
-        rounds = {r["id"]: r for r in read_log(site.export(f"{compact}.jsonl", compact))}
-        for id, rows in zip(ids, made, strict=True):
-            assert rounds[id]["eligible"] == [str(row) for row in rows]
+        rounds = read_log(site.export(f"{compact}.jsonl", compact))
+        assert sorted(each["eligible"] for each in rounds) == made
