@@ -9,9 +9,12 @@ from evenhand.agents.worker.agent import Worker
 from evenhand.agents.worker.label_warnings import label_warnings
 from evenhand.agents.worker.model_replica import ModelReplica
 from evenhand.agents.worker.telemetry import MetricsReporter
+from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.policies.spec import PolicySpec
 from evenhand.bandits.recommender import Recommender
+from evenhand.bandits.state.model_registry import ModelRegistry
+from evenhand.bandits.state.policy_partition import PolicyPartition
 from evenhand.streams.kafka import batch_io
 from evenhand.streams.kafka.faust_adapter import running_agent
 from evenhand.streams.kafka.topics import Topics, ensure_topics, group_of
@@ -54,5 +57,6 @@ def _warm_up(specs: dict[str, PolicySpec]) -> None:
         trial = Recommender(spec.text, ["arm"])
         trial.reward(trial.decide().id, 1)
         trial.summary()
+        PolicyPartition(ModelRegistry(Catalogue()).add_model(spec), 0, None).load_rare_kernels()
         if spec.policy.shadow:
             trial.scores()

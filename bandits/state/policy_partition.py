@@ -376,6 +376,10 @@ class PolicyPartition:
         round_.arms = tuple(names[arm] for arm, _ in self._pick_fields.iter_unpack(picks))
         return self.propensities(picks)
 
+    def load_rare_kernels(self) -> None:
+        """Compile or load now what a takeover, a rule or an interaction would have to wait for."""
+        _ = self._add_pending, self._add_shows, self._read_shows, self._observe
+
     @cached_property
     def _choose(self) -> Callable[..., None]:
         return specialise(choose_batch, self._slots[0], b"", b"", b"", bytearray())
