@@ -3,7 +3,8 @@
     python -m benchmarks.collaborative_cost [--runs 3] [--only row] [--only history]
 
 Each peer gets the lighter work. Vowpal Wabbit ranks 100 articles of `news` by id, topic and age,
-and we rank all 3,000 by their embeddings. `implicit` is given a ready matrix, and we are given ids.
+and we rank all 3,000 by their embeddings. `implicit` fits as many factors as we do, but is
+given a ready matrix where we are given ids.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.ranking_peers import VowpalBandit
 from evenhand import Recommender, simulate
-from evenhand.bandits.catalogue.factors import WIDTH
+from evenhand.bandits.catalogue.factors import FACTOR_WIDTH
 from evenhand.experiments.request_loop import SimulatedRecommender, play_requests
 from evenhand.replay.datasets import load_dataset
 from evenhand.replay.experiment import plan_experiment
@@ -86,7 +87,7 @@ def our_import_seconds(policy: str, users: np.ndarray, items: np.ndarray) -> flo
 
 def implicit_fit_seconds(users: np.ndarray, items: np.ndarray) -> float:
     matrix = csr_matrix((np.ones(len(users), np.float32), (users, items)))
-    model = AlternatingLeastSquares(factors=WIDTH, num_threads=1, random_state=0)
+    model = AlternatingLeastSquares(factors=FACTOR_WIDTH, num_threads=1, random_state=0)
     start = time.process_time()
     model.fit(matrix, show_progress=False)
     return time.process_time() - start
@@ -116,7 +117,7 @@ def main() -> None:
         users, items = draw_history()
         our_import_seconds(policy, users[:5000], items[:5000])  # loads the kernels
         report(
-            f"CPU s to learn {len(users):,} interactions, against `implicit` with {WIDTH} factors",
+            f"CPU s to learn {len(users):,} interactions, against `implicit`",
             options.runs,
             lambda: our_import_seconds(policy, users, items),
             lambda: implicit_fit_seconds(users, items),
