@@ -27,5 +27,7 @@ def learn_interactions(partition: Partition, history: Interactions) -> int:
         example = history.arms[history.arm_codes[np.argmin(is_held)]]
         problem = "skipped %d of %d interactions, with arms that the catalogue lacks, such as %r"
         log.warning(problem, np.count_nonzero(~is_held), len(rows), example)
-    users = [history.users[code] for code in history.user_codes[is_held].tolist()]
-    return partition.observe(users, rows[is_held])
+    # A user's records form a linked list, which is ten times as quick to walk if they lie together.
+    order = np.flatnonzero(is_held)[np.argsort(history.user_codes[is_held], kind="stable")]
+    users = [history.users[code] for code in history.user_codes[order].tolist()]
+    return partition.observe(users, rows[order])
