@@ -85,6 +85,7 @@ class Checkpointer:
 
     async def write(self, capture: CapturedSnapshot) -> None:
         plan = await asyncio.to_thread(self._snapshots.plan, *capture)
+        capture.segments.clear()  # a large catalogue's would double the memory that writing takes
         tombstones: list[Message] = [(key, None) for key in plan.obsolete]
         # 1. The chunks: a crash here leaves the previous snapshot whole.
         await self._state.append(plan.chunks)

@@ -22,7 +22,7 @@ from evenhand.streams.kafka.topics import Topics
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.manifest import Manifest, Progress, WorkerConfig, damaged
 from evenhand.streams.state.restore import check_fits, restore_partition
-from evenhand.streams.state.snapshots import SnapshotReader, claim_key
+from evenhand.streams.state.snapshots import CATALOGUE, SnapshotReader, claim_key
 
 _LEAST_MEMORY_MS = 60_000
 
@@ -59,6 +59,7 @@ async def claim(
     [ack] = await writer.write(topics.state, number, [(claim_key(secrets.token_hex(8)), b"{}")])
     # 2. Read the last snapshot that does.
     snapshot, state_end = SnapshotReader(), 0
+    snapshot.stop_holding(CATALOGUE)  # which the replica has already
     async for record in batch_io.read_to_end(settings, topics.state, number):
         snapshot.take(record.offset, record.key, record.value)
         state_end = record.offset + 1

@@ -78,7 +78,7 @@ class BatchWriter:
             try:
                 return [
                     await self._send(producer, batch, topic, partition)
-                    for batch in _pack(producer, messages, iter(headers))
+                    for batch in _pack(producer, list(messages), iter(headers))
                 ]
             except KafkaError:
                 self._discard(producer)
@@ -120,13 +120,16 @@ class BatchWriter:
 
 def _pack(
     producer: AIOKafkaProducer, messages: Iterable[Message], headers: Iterator[Headers]
-) -> list[Any]:
-    batches = [batch := producer.create_batch()]
+) -> Iterator[Any]:
+    """Yield each batch as it fills, so that a large snapshot is not copied all at once."""
+    batch = producer.create_batch()
     for key, value in messages:
         own = next(headers, _NO_HEADERS)
         while batch.append(timestamp=0, key=key, value=value, headers=own) is None:
-            batches.append(batch := producer.create_batch())
-    return batches if batch.record_count() else []
+            yield batch
+            batch = producer.create_batch()
+    if batch.record_count():
+        yield batch
 
 
 class Fenced(Exception):

@@ -33,8 +33,10 @@ class _PackedCheckpoint(CatalogueCheckpoint):
 
 def restore_catalogue(catalogue: Catalogue, first_share: SnapshotReader) -> int:
     """Fill an empty catalogue from the checkpoint, if any. Return the offset to read on from."""
-    checkpoints = first_share.segments(CATALOGUE, _PackedCheckpoint)
-    for checkpoint in checkpoints if first_share.is_whole() else ():
+    is_whole = first_share.is_whole()
+    checkpoints = list(first_share.segments(CATALOGUE, _PackedCheckpoint)) if is_whole else []
+    first_share.stop_holding(CATALOGUE)  # from here on, the changes themselves are followed
+    for checkpoint in checkpoints:
         catalogue.restore(checkpoint.base, checkpoint.state)
         return int(checkpoint.offset)
     return 0

@@ -98,10 +98,14 @@ class SnapshotPlanner:
 
 
 def split_chunks(data: bytes) -> Iterator[bytes]:
-    packed = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data)
-    for start in range(0, len(packed), _CHUNK_BYTES):
-        end = start + _CHUNK_BYTES
-        yield (_MORE if end < len(packed) else _LAST) + packed[start:end]
+    """Compress a chunk at a time, so that a large segment's chunks are never held twice."""
+    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    with compressor.stream_reader(data, len(data)) as packed:
+        chunk = packed.read(_CHUNK_BYTES)
+        while following := packed.read(_CHUNK_BYTES):
+            yield _MORE + chunk
+            chunk = following
+    yield _LAST + chunk
 
 
 def is_last_chunk(chunk: bytes) -> bool:
@@ -139,6 +143,11 @@ class SnapshotReader:
         self.epoch = max(self.epoch, written_in)
         if stream == _MANIFEST and written_in == self.epoch:
             self.manifest = decode_manifest(value)
+
+    def stop_holding(self, stream: str) -> None:
+        """Keep only the keys of this stream from now on."""
+        self._streams = tuple(each for each in self._streams if each != stream)
+        self.records |= {key: b"" for key in self.records if stream_of(key) == stream}
 
     def is_whole(self) -> bool:
         """False while catching up behind compaction, in which case a later manifest follows."""

@@ -86,6 +86,7 @@ def test_packed_features_are_stored_as_plain_ones_are_and_come_back_whole():
     for offset, record in enumerate([*plan.chunks, plan.manifest]):
         share.take(offset, *record)
     assert restore_catalogue(restored, share) == 7
+    assert share.is_whole() and not any(share.records[key] for key, _ in plan.chunks)
     assert restored.as_change() == catalogue.as_change()
     assert restored.arms.attributes == catalogue.arms.attributes
 
@@ -99,3 +100,14 @@ def test_a_tombstone_lasts_from_the_latest_deletion():
     assert list(catalogue.arms.tombstones) == ["a"]
     catalogue.apply(CatalogueChange(time=24 * day))
     assert not catalogue.arms.tombstones
+
+
+@pytest.mark.parametrize("size", [0, 1, 1_500_000])
+def test_a_segment_of_any_size_comes_back_from_its_chunks(size):
+    value = np.random.default_rng(0).bytes(size)
+    segment = SnapshotSegment(msgspec.msgpack.encode(value), True)
+    plan, share = SnapshotPlanner(0).plan({CATALOGUE: segment}, Manifest()), SnapshotReader()
+    for offset, record in enumerate([*plan.chunks, plan.manifest]):
+        share.take(offset, *record)
+    assert len(plan.chunks) == 1 + size // 2**19
+    assert list(share.segments(CATALOGUE, bytes)) == [value]

@@ -5,10 +5,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from evenhand import Recommender, read_log
+from evenhand import Recommender
 from evenhand.bandits.numeric import vector_index
 from evenhand.bandits.state import model
 from evenhand.bandits.state.policy_partition import PolicyPartition
+from evenhand.replay.logs import load_log
 from tests.operations.test_export import USERS, Site
 
 ARMS, DAY = 3000, 86_400
@@ -156,5 +157,5 @@ def test_workers_log_their_shortlists_and_find_what_other_partitions_learned(
     assert not (findings := site.log.audit(site.settings).findings), str(findings)
     made = sorted([str(row) for row in rows] for rows, _ in shortlists)
     for compact in (False, True):
-        rounds = read_log(site.export(f"{compact}.jsonl", compact))
-        assert sorted(each["eligible"] for each in rounds) == made
+        rounds = load_log(site.export(f"{compact}.jsonl", compact)).rounds
+        assert sorted(each.eligible for each in rounds) == made
