@@ -4,8 +4,8 @@ import msgspec
 
 from evenhand.agents.worker.model_replica import ModelReplica
 from evenhand.bandits.numeric.stored_array import StoredArray
-from evenhand.streams.state.shares import CatalogueCheckpoint
-from evenhand.streams.state.snapshots import CATALOGUE, NAMED, SnapshotSegment
+from evenhand.streams.state.shares import encode_checkpoint
+from evenhand.streams.state.snapshots import CATALOGUE, NAMED, SnapshotSegment, size_of
 
 _LEAST_BYTES = 64 << 10  # of changes, before another checkpoint is worth writing
 _encode = msgspec.msgpack.Encoder().encode
@@ -25,10 +25,9 @@ class CatalogueCheckpointer:
         catalogue = replica.registry.catalogue
         # As with deltas: once the changes outweigh the whole, the whole replaces them.
         if self._partition == 0 and replica.catalogue_bytes >= self._due_at:
-            checkpoint = catalogue.as_change(packed=True), catalogue.state()
-            data = _encode(CatalogueCheckpoint(replica.catalogue_end, *checkpoint))
-            self._due_at = replica.catalogue_bytes + max(_LEAST_BYTES, len(data) // 2)
-            segments[CATALOGUE] = SnapshotSegment(data, is_base=True)
+            pieces = encode_checkpoint(replica.catalogue_end, catalogue)
+            segments[CATALOGUE] = segment = SnapshotSegment(pieces, is_base=True)
+            self._due_at = replica.catalogue_bytes + max(_LEAST_BYTES, size_of(segment.data) // 2)
         # Which arms are idle matters only as the catalogue fills up.
         if catalogue.arms.implicit and 2 * len(catalogue.arms.row_of) >= catalogue.arms.max_arms:
             data = _encode(StoredArray.of(replica.registry.last_named.times))

@@ -9,7 +9,6 @@ carries the sizes that were found to fit, and is skipped if others have used up 
 
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -129,12 +128,8 @@ class Catalogue:
             self.slots,
         ).with_slots(change.slots)
 
-    def as_change(self, packed: bool = False) -> CatalogueChange:
-        """Return the arms and columns in their order. It shares memory with the catalogue.
-
-        A `packed` one takes far less memory, but is good only for encoding as MessagePack.
-        """
-        features: Any = self.arms.features.packed() if packed else dict(self.arms.features)
+    def as_change(self, with_features: bool = True) -> CatalogueChange:
+        """Return the arms and columns in their order. It shares memory with the catalogue."""
         return CatalogueChange(
             max_columns=self.columns.limit,
             columns=self.columns.names[1:],
@@ -142,7 +137,7 @@ class Catalogue:
             arms=self.arms.ids,
             retire=sorted(self.arms.retired),
             arm_columns=self.arm_columns.names[1:],
-            arm_features=features,
+            arm_features=dict(self.arms.features) if with_features else {},
             listed=self.listed,
             closed=self.closed,
             dataset=self.dataset,

@@ -43,6 +43,13 @@ class PackedMapping(MutableMapping[str, _Value]):
             for key, value in self._held.items()
         }
 
+    def pieces(self) -> Iterator[bytes]:
+        """Yield the whole mapping as MessagePack, without copying what is packed already."""
+        yield b"\xdf" + len(self).to_bytes(4)  # the header of a map
+        for key, value in self._held.items():
+            yield _encode(key)
+            yield value if isinstance(value, bytes) else _encode(value)
+
     def restore(self, values: Mapping[str, _Value | Raw]) -> None:
         for key, value in values.items():
             self[key] = self._decode(value) if isinstance(value, Raw) else value

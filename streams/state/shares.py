@@ -1,6 +1,8 @@
 """Every partition's latest share, as workers, the monitor and the commands all follow them."""
 
+import secrets
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
@@ -29,6 +31,15 @@ class CatalogueCheckpoint(msgspec.Struct):
 
 class _PackedCheckpoint(CatalogueCheckpoint):
     base: _PackedChange
+
+
+def encode_checkpoint(offset: int, catalogue: Catalogue) -> list[bytes]:
+    """Return a `CatalogueCheckpoint` in pieces, most of which the catalogue holds anyway."""
+    base: Any = catalogue.as_change(with_features=False)
+    base.arm_features = msgspec.Raw(gap := secrets.token_bytes(16))
+    checkpoint = CatalogueCheckpoint(offset, base, catalogue.state())
+    before, after = msgspec.msgpack.encode(checkpoint).split(gap)
+    return [before, *catalogue.arms.features.pieces(), after]
 
 
 def restore_catalogue(catalogue: Catalogue, first_share: SnapshotReader) -> int:

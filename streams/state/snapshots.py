@@ -27,6 +27,7 @@ CLAIM = "claim"
 _MANIFEST = "manifest"
 
 _CHUNK_BYTES = 512 * 1024
+_PIECES_AT_ONCE = 4096
 _MOST_DELTAS = 3600  # so that a quiet partition does not keep what is long gone
 _LAST, _MORE = b"\0", b"\1"
 
@@ -47,7 +48,7 @@ def claim_key(unique: str) -> bytes:
 
 
 class SnapshotSegment(NamedTuple):
-    data: bytes  # MessagePack
+    data: bytes | list[bytes]  # MessagePack, whole or in pieces
     is_base: bool
     least_deltas: int = 0  # the bytes that may follow a base, even one that is smaller
 
@@ -80,7 +81,7 @@ class SnapshotPlanner:
             held = self._chunks.get(stream, range(0))
             pieces = list(split_chunks(segment.data))
             chunks += [(_key(self._epoch, stream, n), p) for n, p in enumerate(pieces, held.stop)]
-            size = len(segment.data)
+            size = size_of(segment.data)
             if segment.is_base:
                 obsolete += [_key(self._epoch, stream, number) for number in held]
                 self._credit[stream] = max(size, segment.least_deltas)
@@ -97,15 +98,21 @@ class SnapshotPlanner:
         return SnapshotPlan(chunks, (key, encode_manifest(manifest)), obsolete)
 
 
-def split_chunks(data: bytes) -> Iterator[bytes]:
+def size_of(data: bytes | list[bytes]) -> int:
+    return len(data) if isinstance(data, bytes) else sum(map(len, data))
+
+
+def split_chunks(data: bytes | list[bytes]) -> Iterator[bytes]:
     """Compress a chunk at a time, so that a large segment's chunks are never held twice."""
     compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-    with compressor.stream_reader(data, len(data)) as packed:
-        chunk = packed.read(_CHUNK_BYTES)
-        while following := packed.read(_CHUNK_BYTES):
+    chunker = compressor.chunker(size_of(data), _CHUNK_BYTES)
+    pieces = [data] if isinstance(data, bytes) else data
+    for start in range(0, len(pieces), _PIECES_AT_ONCE):
+        for chunk in chunker.compress(b"".join(pieces[start : start + _PIECES_AT_ONCE])):
             yield _MORE + chunk
-            chunk = following
-    yield _LAST + chunk
+    *rest, last = chunker.finish()
+    yield from (_MORE + chunk for chunk in rest)
+    yield _LAST + last
 
 
 def is_last_chunk(chunk: bytes) -> bool:

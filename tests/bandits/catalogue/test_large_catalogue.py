@@ -9,7 +9,7 @@ from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import CatalogueChange, offering
 from evenhand.bandits.inputs.rules import parse_rules
 from evenhand.streams.state.manifest import Manifest
-from evenhand.streams.state.shares import CatalogueCheckpoint, restore_catalogue
+from evenhand.streams.state.shares import CatalogueCheckpoint, encode_checkpoint, restore_catalogue
 from evenhand.streams.state.snapshots import (
     CATALOGUE,
     SnapshotPlanner,
@@ -76,11 +76,9 @@ def test_live_rows_are_right_at_times_in_any_order():
 
 def test_packed_features_are_stored_as_plain_ones_are_and_come_back_whole():
     *_, (catalogue, _) = changing_catalogue(5)
-    plain, packed = (
-        msgspec.msgpack.encode(CatalogueCheckpoint(7, catalogue.as_change(how), catalogue.state()))
-        for how in (False, True)
-    )
-    assert packed == plain
+    packed = encode_checkpoint(7, catalogue)
+    plain = msgspec.msgpack.encode(CatalogueCheckpoint(7, catalogue.as_change(), catalogue.state()))
+    assert msgspec.msgpack.decode(b"".join(packed)) == msgspec.msgpack.decode(plain)
     plan = SnapshotPlanner(0).plan({CATALOGUE: SnapshotSegment(packed, True)}, Manifest())
     share, restored = SnapshotReader(), Catalogue()
     for offset, record in enumerate([*plan.chunks, plan.manifest]):
