@@ -46,6 +46,9 @@ class VectorIndex:
         self._squares = np.zeros(0)  # of recent queries, by place
         self._searches = self._built_at = self._check_at = self._built_rows = 0
         self._width = _LEAST_CELLS
+        self._loose: Ints = np.zeros(0, np.int64)
+        self._loose_places: dict[int, int] = {}  # in `_loose`, by row
+        self._loose_vectors: _Vectors = np.zeros((0, 0), np.float32)
 
     def mark_changed(self, rows: Ints) -> None:
         """Note that these rows' vectors must be read again before the next search."""
@@ -99,7 +102,7 @@ class VectorIndex:
         self._k_means = faiss.Kmeans(places, cells, niter=8, seed=0, min_points_per_centroid=1)
         self._k_means.train(scaled)
         self._sample, self._sample_cells = sample[:_SAMPLE], self._nearest(scaled[:_SAMPLE])[1]
-        self._centres, centres = self._k_means.centroids.copy(), faiss.IndexFlatIP(places)
+        self._centres, centres = np.array(self._k_means.centroids), faiss.IndexFlatIP(places)
         self._cells = faiss.IndexIVFScalarQuantizer(
             centres, places, cells, faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT, False
         )
@@ -128,7 +131,8 @@ class VectorIndex:
             chunk = rows[start : start + _CHUNK]
             vectors, ids = self._scaled(self._vectors_of(chunk)), chunk * _BYTE
             distance, cells = self._nearest(vectors)
-            self._cells.add_core(len(chunk), *map(faiss.swig_ptr, (vectors, ids, cells)))
+            pointers = faiss.swig_ptr(vectors), faiss.swig_ptr(ids), faiss.swig_ptr(cells)
+            self._cells.add_core(len(chunk), *pointers)
             placed.append((distance, cells))
         distances, cells = map(np.concatenate, zip(*placed, strict=True))
         furthest = _best(distances, _MOST_LOOSE // 2)
@@ -161,7 +165,7 @@ class VectorIndex:
         loose, is_open = self._loose, is_allowed[self._loose]
         is_allowed[loose] = False  # for a moment: a copy would take longer than the scan
         try:
-            params = faiss.SearchParametersIVF(sel=_selector(is_allowed), nprobe=probes)
+            params = faiss.SearchParametersIVF(sel=_selector(is_allowed), nprobe=probes)  # type: ignore[call-arg]
             [scores], [ids] = self._cells.search(query[None], count, params=params)
         finally:
             is_allowed[loose] = is_open
@@ -174,7 +178,7 @@ class VectorIndex:
     def _check(self, query: _Vectors, is_allowed: _Mask, found: _Vectors) -> None:
         """Move the width towards one miss in about 80. Scores are compared, as rows may tie."""
         best, _ = self._scan(query, is_allowed, _CHECKED, self._cells.nlist)
-        missed = max(0, len(best) - np.count_nonzero(found >= best.min(initial=np.inf)))
+        missed = max(0, len(best) - int(np.count_nonzero(found >= best.min(initial=np.inf))))
         self._width *= 1.25**missed if missed else 0.97
         self._width = min(max(self._width, _LEAST_CELLS), _MOST_CELLS)
         cost = self._cells.nlist / self._width  # of a check, in searches

@@ -110,7 +110,7 @@ def split_chunks(data: bytes | list[bytes]) -> Iterator[bytes]:
     for start in range(0, len(pieces), _PIECES_AT_ONCE):
         for chunk in chunker.compress(b"".join(pieces[start : start + _PIECES_AT_ONCE])):
             yield _MORE + chunk
-    *rest, last = chunker.finish()
+    *rest, last = chunker.finish()  # type: ignore[no-untyped-call]
     yield from (_MORE + chunk for chunk in rest)
     yield _LAST + last
 
