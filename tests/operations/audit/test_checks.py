@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from evenhand.bandits.state.model import Model
 from evenhand.bandits.state.partition import Partition
@@ -209,3 +210,19 @@ def test_a_change_of_arms_that_was_lost_is_found(shop):
     shop.log.records["t.rejected", 0].clear()
     [finding] = shop.findings("unanswered")
     assert "offset 3 of rewards was neither made nor rejected" in finding
+
+
+def test_sums_that_a_half_life_has_faded_are_no_finding_even_once_it_is_unset(shop):
+    fading, plain = (
+        replace(SETTINGS, policy=(f"linucb={text}",)) for text in ("linucb:half_life=100", "linucb")
+    )
+    for settings, is_checked in (fading, False), (plain, True):
+        shop.worker.kill()
+        shop.worker = shop._run(MemoryWorker(shop.log, settings).start())
+        for number in range(12):
+            shop.ask(f"{is_checked}-{number}", **BOOTS)
+            shop.tell(id=f"{is_checked}-{number}", event="click")
+            shop.audit()
+        report = shop.log.audit(settings)
+        assert (report.findings, report.policies["linucb"].sums_checked) == ([], is_checked)
+    assert shop.worker.replica.registry.models["linucb"].sums[0]["0.ridge.halvings"].any()
