@@ -10,6 +10,8 @@ kafka
 rise
     Five arms spread evenly from 2% to 5%, of which the worst rises to 8% after 50,000 rounds. Then
     the same at ten times those rates, and with 20 arms.
+steady
+    The same arms for 60,000 rounds with no rise, in the simulator, which allows many seeds.
 money
     Ten arms sell in 2% to 10% of the rounds, for about 20. The range goes to 40, or to 500.
 flood
@@ -28,10 +30,15 @@ from contextlib import closing
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from benchmarks.system import System, kafka
 from evenhand import Client, Recommender
 from evenhand.bandits.numeric.layout import Floats
+from evenhand.bandits.policies.base import NO_USER
+from evenhand.experiments.simulation import simulate
+from evenhand.replay.datasets import Dataset
+from evenhand.replay.experiment import Experiment
 from evenhand.streams.kafka import connections
 
 ROUNDS, LIVE, REPLACED_EVERY, DELAY = 60_000, 20, 200, 500
@@ -128,13 +135,18 @@ def send_turnover(system: System, seed: int) -> Floats:
 def rise(policy: str, seed: int, arms: int = 5, times: int = 1) -> Figures:
     rates, draws = times * np.linspace(0.02, 0.05, arms), np.random.default_rng(seed)
     recommender, case = Recommender(policy, range(arms), seed), f"rise, {arms} arms, ×{times}"
-    steady = rates[serve(recommender, rates, draws, [None] * RISES_AT)].mean()
+    serve(recommender, rates, draws, [None] * RISES_AT)
     rates[0] = times * 0.08
     last = serve(recommender, rates, draws, [None] * (ROUNDS - RISES_AT))[-1000:]
-    return {
-        f"{case}: clicks a round before it": float(steady),
-        f"{case}: seeds in which it has most of the last 1,000 rounds": last.count(0) > 500,
-    }
+    return {f"{case}: seeds in which it has most of the last 1,000 rounds": last.count(0) > 500}
+
+
+def steady(policy: str, seed: int, arms: int = 5, times: int = 1) -> Figures:
+    rates = times * np.linspace(0.02, 0.05, arms, dtype=np.float32)[None]
+    ids, anonymous = tuple(map(str, range(arms))), np.array([NO_USER])
+    dataset = Dataset("steady", ids, (), csr_array((1, 0)), rates, ("unused",), anonymous)
+    earned = simulate(dataset, policy, Experiment(ROUNDS), seed).expected_reward[-1]
+    return {f"steady, {arms} arms, ×{times}: clicks a round": float(earned / ROUNDS)}
 
 
 def money(policy: str, seed: int, top: int) -> Figures:
@@ -164,6 +176,7 @@ SCENARIOS: dict[str, tuple[int, list[Scenario]]] = {  # with the usual number of
     "turnover": (5, [turnover]),
     "kafka": (5, [turnover_over_kafka]),
     "rise": (10, [rise, partial(rise, times=10), partial(rise, arms=20)]),
+    "steady": (100, [steady, partial(steady, times=10), partial(steady, arms=20)]),
     "money": (5, [partial(money, top=40), partial(money, top=500)]),
     "flood": (10, [partial(flood, users=3000), partial(flood, users=10**9)]),
 }
@@ -174,7 +187,7 @@ def rows(scenario: Scenario, policies: Sequence[str], seeds: int) -> Iterator[st
     for name, first in runs[0][0].items():
         found = ([figures[name] for figures in own] for own in runs)
         is_count = isinstance(first, bool)
-        cells = (f"{sum(own)} of {seeds}" if is_count else f"{np.mean(own):.4f}" for own in found)
+        cells = (f"{sum(own)} of {seeds}" if is_count else f"{np.mean(own):.4g}" for own in found)
         yield f"| {name} | {' | '.join(cells)} |"
 
 
