@@ -33,9 +33,10 @@ def test_sw_ucb_counts_them_unless_asked_not_to():
     assert share_of_a_new_arm("sw-ucb") < 0.3 < 0.9 < share_of_a_new_arm("sw-ucb:pending=false")
 
 
-@pytest.mark.parametrize("policy", ["personal", "portfolio"])
-def test_our_own_policies_always_count_them(policy):
-    assert 0 < share_of_a_new_arm(policy) < 0.3
+# A portfolio's `sw-linucb` spreads its plays over both arms on purpose.
+@pytest.mark.parametrize(("policy", "most"), [("personal", 0.3), ("portfolio", 0.7)])
+def test_our_own_policies_always_count_them(policy, most):
+    assert 0 < share_of_a_new_arm(policy) < most
 
 
 @pytest.mark.parametrize("name", ["ucb", "kl-ucb", "linucb"])
