@@ -46,6 +46,7 @@ _SQUARINGS, _SQUARINGS_OVERALL = 5, 3  # of an index and of a click rate: the po
 _REWARDS_OVERALL = 0.003  # a round, that come from the draws by click rate
 _REPEATS = 4.0  # about the most that one user's plays of one arm count for
 _TRIES = 8  # at drawing an arm that some user took
+_LOW_SLOPE = 1 / 30
 
 
 class Collaborative(Policy, frozen=True, kw_only=True):
@@ -196,10 +197,12 @@ class CollaborativeState(NamedTuple):
         vectors[:, 0] += self.alpha / np.sqrt(precision)
         return vectors
 
-    def search_query(self) -> Floats:
-        """μ is not linear in the logit, so take its slope at the arms that are usually shown."""
+    def search_queries(self) -> list[Floats]:
+        """μ is not linear in the logit. Take its slope at the arms usually shown, and far below."""
+        logit, taste = self.features.logit_weights(), self.tastes.taste_weights()
         slope = self.reward_rate() * (1 - self.reward_rate())
-        return np.concatenate([self.features.logit_weights(), self.tastes.taste_weights() / slope])
+        scales = (1.0, _LOW_SLOPE) if taste.any() else (1.0,)
+        return [np.concatenate([scale * logit, taste / slope]) for scale in scales]
 
     def explain(self, request: Request, index: Floats) -> list[ArmEstimate]:
         """The weights say what each column adds to μ, to a first approximation."""

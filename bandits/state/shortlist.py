@@ -26,8 +26,12 @@ class SearchableState(Protocol):
     def search_vectors(self, arms: Ints, time: float) -> Floats:
         """Return a row for each arm. It changes only as the arm ages, is played or is rebuilt."""
 
-    def search_query(self) -> Floats:
-        """Return the vector whose products with those rank the arms of the request just scored."""
+    def search_queries(self) -> list[Floats]:
+        """Return vectors whose products with those rank the arms of the request just scored.
+
+        The first serves for the whole catalogue. The rest are for a filter, which may leave only
+        arms that suit the user poorly.
+        """
 
 
 class ArmSearch:
@@ -53,11 +57,14 @@ class ArmSearch:
         self._state, self._time = state, time
         self._follow_ages()
         self._follow_arrivals()
-        best = self._index.search(state.search_query(), is_allowed, _BEST + slots)
+        queries = state.search_queries()
+        if len(queries) > 1 and 2 * np.count_nonzero(is_allowed) > len(is_allowed):
+            del queries[1:]
+        best = [self._index.search(query, is_allowed, _BEST + slots) for query in queries]
         draws = np.random.default_rng(seed)  # apart from the policy's, which it must not foretell
         new = self._newest[is_allowed[self._newest]]
         new = new[draws.integers(len(new), size=_NEW)] if len(new) > _NEW else new
-        return np.unique(np.concatenate([best, new, _sample(is_allowed, draws)]))
+        return np.unique(np.concatenate([*best, new, _sample(is_allowed, draws)]))
 
     def _follow_ages(self) -> None:
         self._since_sweep += 1
