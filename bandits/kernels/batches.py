@@ -112,4 +112,6 @@ def score_one(
 ) -> None:
     """Leave each eligible arm's index and chance in the selector's working space."""
     selector, x, offered = slot.selector, unpack(xs, CELL), len(slot.offered)
-    selector.consider(Request(x, user, eligible, offered, selector.draws, memo, 0, time))
+    selector.consider(
+        Request(x, user, eligible, offered, selector.draws, memo, selector.position, time)
+    )

@@ -69,7 +69,10 @@ def own_rows(saved, slots, count=4000):
     return rows
 
 
-@pytest.mark.parametrize("policy", ["linucb:explore=0.3", "linucb:explore=0.3,list=independent"])
+@pytest.mark.parametrize(
+    "policy",
+    ["linucb:explore=0.3", "linucb:explore=0.3,list=independent", "collaborative:explore=0.2"],
+)
 def test_a_rows_probability_is_how_often_the_policy_shows_it(policy, tmp_path):
     saved = trained(policy, tmp_path)
     target = TargetPolicy(saved, Settings(), np.random.default_rng(0))
