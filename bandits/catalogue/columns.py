@@ -146,7 +146,10 @@ class ArmFeatureColumns(FeatureColumns):
     vector_width = 16
     # A longer one adds more to a new arm's bonus than to its estimate; see docs/catalogue.md.
     vector_length = ARM_SKETCH_LENGTH
-    projections = {"": VECTOR_COLUMNS[:vector_width], "#": SECOND_PROJECTION}  # noqa: RUF012
+    projections: Mapping[str, Sequence[str]] = {
+        "": VECTOR_COLUMNS[:vector_width],
+        "#": SECOND_PROJECTION,
+    }
 
     def __init__(self) -> None:
         super().__init__(31)

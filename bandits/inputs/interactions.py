@@ -50,7 +50,8 @@ def _table_columns(table: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _pair_columns(pairs: Iterable[Any]) -> tuple[list[Any], list[Any]]:
-    users, arms = [], []
+    users: list[Any] = []
+    arms: list[Any] = []
     for pair in pairs:
         if isinstance(pair, tuple | list) and len(pair) == 2:
             user, arm = pair

@@ -3,6 +3,7 @@
 They follow from names and not from rows, so a model still holds when its arms are numbered anew.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, filterfalse, repeat
@@ -27,7 +28,7 @@ def feature_vectors(features: Sequence[Mapping[str, float]]) -> Floats:
         for name in filterfalse(_IN_SKETCH.__contains__, flat):
             vector += _direction(name) * _tamed(flat[name])
     lengths: Floats = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return vectors / np.maximum(1, lengths)
+    return np.asarray(vectors / np.maximum(1, lengths))
 
 
 def id_vectors(ids: Sequence[str], purpose: int) -> Floats:
@@ -41,7 +42,7 @@ def id_vectors(ids: Sequence[str], purpose: int) -> Floats:
 @lru_cache(maxsize=4096)
 def _direction(name: str) -> Floats:
     words = random_words(xxhash.xxh3_64_intdigest(name.encode()), FEATURE_WIDTH)
-    return np.where(words & np.uint64(1), 1.0, -1.0) / FEATURE_WIDTH**0.5
+    return np.where(words & np.uint64(1), 1.0, -1.0) / math.sqrt(FEATURE_WIDTH)
 
 
 def _tamed(value: float) -> float:

@@ -5,6 +5,8 @@
 x is the context. a holds the arm's features and a short vector for its id, which lets a context
 favour an arm that has no features. A reward moves every weight in proportion to its variance.
 
+Every b fades with a clock that counts rewards, so an arm that is left aside gets another chance.
+
 References
 ----------
 Graepel, Quiñonero Candela, Borchert and Herbrich (2010), ICML 27, 13-20.
@@ -43,6 +45,8 @@ from evenhand.bandits.policies.components.collaborative.weights import (
     independent_weights,
     joint_weights,
 )
+from evenhand.bandits.policies.components.fading import stepped
+from evenhand.bandits.policies.components.pooled import PooledSum, pooled
 from evenhand.bandits.policies.components.publish_times import PublishTimes, publish_times
 
 if TYPE_CHECKING:  # or each edit of the catalogue would compile the kernels anew
@@ -51,8 +55,9 @@ if TYPE_CHECKING:  # or each edit of the catalogue would compile the kernels ane
 WIDTH = FEATURE_WIDTH + ID_WIDTH
 
 # Variances of the priors.
-_ARM_VARIANCE, _CONTEXT_VARIANCE, _USER_VARIANCE = 0.35, 0.3, 0.2
-_ID_LENGTH = 0.3
+_ARM_VARIANCE, _CONTEXT_VARIANCE, _USER_VARIANCE = 0.3, 0.15, 0.3
+_ID_LENGTH = 0.4
+_HALF_LIFE_REWARDS = 200.0  # for each arm of the catalogue
 _MOST_HISTORY_PRECISION = 100.0  # so that rounds can still overrule a long history
 
 # The inputs of u. An age enters as τ/(τ + age) for each τ, and popularity with a weight of 1 + u.
@@ -94,6 +99,9 @@ class FeatureModel(NamedTuple):
     common: JointWeights  # u
     popularity: Popularity
     times: PublishTimes
+    half_life: float
+    clock: PooledSum  # in half-lives
+    faded: Floats  # the level that every b has reached
     query: Floats  # Wx + c of the request at hand
     inputs: Floats
 
@@ -162,11 +170,21 @@ class FeatureModel(NamedTuple):
         step, curvature = weight * step, weight * curvature
         for cell in x:
             value = _tamed(cell.value)
+            self.contexts.limit_precision(cell.column)
             self.contexts.update_row(cell.column, a, step * value, curvature * value**2)
+        self.bias.limit_precision(arm)
         self.bias.update_row(arm, one, step, weight * slope / (1 + slope * (variance - of_bias)))
         curvature = weight * slope / (1 + slope * (variance - of_common))
         self.common.update_jointly(self.inputs, step, curvature)
         return sigmoid(score)
+
+    def advance_clock(self, reward: float) -> None:
+        arms = len(self.vectors)
+        self.clock.add(0, reward / (self.half_life * arms))
+        level = stepped(self.clock.total[0])
+        for arm in range(arms if level > self.faded[0] else 0):
+            self.bias.fade_row(arm, level)
+        self.faded[0] = level
 
     def fit_interaction(self, user: int, arm: int, usual: float) -> None:
         """Move a user towards the features of an arm that this share of the users took."""
@@ -203,8 +221,11 @@ class FeatureModel(NamedTuple):
         self.vectors[arms, FEATURE_WIDTH:] = _ID_LENGTH * id_vectors(ids, 0)
         shares, users = catalogue.factors.shares(ids), catalogue.factors.users()
         known = np.minimum(_MOST_HISTORY_PRECISION, users * shares * (1 - shares))
-        self.bias.set_rows(arms, totals.bias.evidence, 1 / _ARM_VARIANCE + known[:, None], 0.0)
-        self.contexts.set_rows(slice(None), totals.contexts.evidence, 1 / _CONTEXT_VARIANCE, 0.0)
+        self.bias.set_rows(arms, totals.bias, 1 / _ARM_VARIANCE + known, 0.0)
+        self.contexts.set_rows(slice(None), totals.contexts, 1 / _CONTEXT_VARIANCE, 0.0)
+        level = stepped(self.clock.total[0])
+        is_later, self.faded[0] = level > self.faded[0], level
+        self.bias.fade_rows(np.flatnonzero(self.bias.prior_precision) if is_later else arms, level)
 
 
 def feature_model() -> FeatureModel:
@@ -216,6 +237,9 @@ def feature_model() -> FeatureModel:
         common=joint_weights(_COMMON_VARIANCES),
         popularity=popularity(),
         times=publish_times(),
+        half_life=_HALF_LIFE_REWARDS,
+        clock=pooled(1),
+        faded=derived(1),
         query=scratch(WIDTH),
         inputs=scratch(len(_COMMON_VARIANCES)),
     )

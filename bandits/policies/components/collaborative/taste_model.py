@@ -115,8 +115,8 @@ class TasteModel(NamedTuple):
         ids, imported = catalogue.arms.ids_of(arms), catalogue.factors
         self.factors[arms] = factors = imported.vectors(ids)
         prior = factors[:, :LEARNED] if imported.history else _NOISE_LENGTH * id_vectors(ids, 1)
-        known = min(_MOST_HISTORY_USERS, imported.users()) * factors.any(1, keepdims=True)
-        self.learned.set_rows(arms, totals.learned.evidence, _RIDGE + known, prior)
+        known = min(_MOST_HISTORY_USERS, imported.users()) * factors.any(1)
+        self.learned.set_rows(arms, totals.learned, _RIDGE + known, prior)
 
 
 def taste_model() -> TasteModel:

@@ -2,6 +2,7 @@
 
 A belief is a precision Λ and a weighted mean h = Λθ. Each partition stores what it has added to
 both. A reward moves θ by step·Λ⁻¹φ and adds curvature·φφᵀ to Λ, where φ is what θ multiplies.
+To forget, both sums are scaled down; `numeric/totals.py` says how they still add up.
 """
 
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,11 +13,16 @@ from numpy.typing import NDArray
 from evenhand.bandits.numeric.jit import compiled
 from evenhand.bandits.numeric.layout import Axis, Floats, Ints, derived, scratch, summed
 from evenhand.bandits.policies.components.collaborative.algebra import factorise, solve
+from evenhand.bandits.policies.components.fading import catch_up, share_kept
 
 if TYPE_CHECKING:  # or each edit of the catalogue would compile the kernels anew
     from evenhand.bandits.catalogue.catalogue import Catalogue
 
 PRECISION, WEIGHTED_MEAN = range(2)
+
+# About how many clicks a weight remembers. With more, it could no longer follow a change.
+_MOST_PRECISION, _MOST_JOINT_PRECISION = 300.0, 2000.0
+_HALVINGS_AT_ONCE = 1 / 8
 
 
 @compiled
@@ -24,6 +30,9 @@ class IndependentWeights(NamedTuple):
     """Rows of weights, with a diagonal Λ. Their owner knows the priors, and calls `set_rows`."""
 
     evidence: Floats
+    halvings: Floats
+    level: Floats  # the halvings that `precision` and `mean` have had
+    prior_precision: Floats
     precision: Floats
     mean: Floats
 
@@ -34,21 +43,52 @@ class IndependentWeights(NamedTuple):
         return variance
 
     def update_row(self, row: int, inputs: NDArray[Any], step: float, curvature: float) -> None:
+        kept = catch_up(self.halvings, row, self.level[row])
         for i in range(self.mean.shape[1]):
+            self.evidence[row, PRECISION, i] *= kept
+            self.evidence[row, WEIGHTED_MEAN, i] *= kept
             pull, added = step * inputs[i], curvature * inputs[i] ** 2
             self.mean[row, i] += pull / self.precision[row, i]
             self.precision[row, i] += added
             self.evidence[row, PRECISION, i] += added
             self.evidence[row, WEIGHTED_MEAN, i] += pull + added * self.mean[row, i]
 
-    def set_rows(self, rows: Any, evidence: Floats, precision: Any, mean: Any) -> None:
-        """Combine all partitions' evidence with a prior of this precision and mean."""
-        self.precision[rows] = total = precision + evidence[:, PRECISION]
-        self.mean[rows] = (precision * mean + evidence[:, WEIGHTED_MEAN]) / total
+    def fade_row(self, row: int, level: float) -> None:
+        """Forget down to this level. The prior's mean must be 0."""
+        kept, prior = share_kept(self.level[row], level), self.prior_precision[row]
+        self.level[row] = max(self.level[row], level)
+        for i in range(self.mean.shape[1]):
+            before = self.precision[row, i]
+            self.precision[row, i] = prior + kept * (before - prior)
+            self.mean[row, i] *= kept * before / self.precision[row, i]
+
+    def limit_precision(self, row: int) -> None:
+        """Call this just before `update_row`, which stores the new level."""
+        total = 0.0
+        for precision in self.precision[row]:
+            total += precision - self.prior_precision[row]
+        if total > _MOST_PRECISION * self.mean.shape[1]:
+            self.fade_row(row, self.level[row] + _HALVINGS_AT_ONCE)
+
+    def set_rows(self, rows: Any, totals: "IndependentWeights", precision: Any, mean: Any) -> None:
+        """Combine all partitions' evidence with a prior: a precision for each row, and a mean."""
+        self.level[rows], self.prior_precision[rows] = totals.halvings, precision
+        prior = self.prior_precision[rows][:, None]
+        self.precision[rows] = total = prior + totals.evidence[:, PRECISION]
+        self.mean[rows] = (prior * mean + totals.evidence[:, WEIGHTED_MEAN]) / total
+
+    def fade_rows(self, rows: Ints, level: float) -> None:
+        """As `fade_row`, in plain numpy."""
+        rows = rows[self.level[rows] < level]
+        kept, prior = np.exp2(self.level[rows, None] - level), self.prior_precision[rows, None]
+        before = self.precision[rows]
+        self.level[rows], self.precision[rows] = level, prior + kept * (before - prior)
+        self.mean[rows] *= kept * before / self.precision[rows]
 
 
 def independent_weights(rows: Axis, width: int) -> IndependentWeights:
-    return IndependentWeights(summed(rows, 2, width), derived(rows, width), derived(rows, width))
+    sums, by_row = (summed(rows, 2, width), summed(rows)), (derived(rows), derived(rows))
+    return IndependentWeights(*sums, *by_row, derived(rows, width), derived(rows, width))
 
 
 @compiled
@@ -83,15 +123,17 @@ class JointWeights(NamedTuple):
         return variance
 
     def update_jointly(self, inputs: Floats, step: float, curvature: float) -> None:
-        """Learn, after `joint_variance` of the same inputs."""
+        """Learn, after `joint_variance` of the same inputs. A partition fades its own sums."""
         size, score = len(inputs), 0.0
         for i in range(size):
             score += inputs[i] * (self.mean[i] + step * self.direction[i])
+        lost = max(0.0, 1 - _MOST_JOINT_PRECISION / max(1.0, self.evidence[0, 0]))
         for i in range(size + 1):
             scale = curvature * inputs[i] if i < size else step + curvature * score
             for j in range(size):
-                self.evidence[i, j] += scale * inputs[j]
-                self.total[i, j] += scale * inputs[j]
+                change = scale * inputs[j] - lost * self.evidence[i, j]
+                self.evidence[i, j] += change
+                self.total[i, j] += change
 
     def rebuild(self, totals: "JointWeights", arms: Ints, catalogue: "Catalogue") -> None:
         np.copyto(self.total, totals.evidence)
