@@ -72,7 +72,7 @@ class Collaborative(Policy, frozen=True, kw_only=True):
     Agarwal and Chen (2009), doi:10.1145/1557019.1557029.
     """
 
-    alpha: NonNegative = 0.6
+    alpha: NonNegative = 0.3
     overall: Probability = 0.15
     explore: Probability = 0.005
 

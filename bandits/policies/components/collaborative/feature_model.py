@@ -55,10 +55,10 @@ if TYPE_CHECKING:  # or each edit of the catalogue would compile the kernels ane
 WIDTH = FEATURE_WIDTH + ID_WIDTH
 
 # Variances of the priors.
-_ARM_VARIANCE, _CONTEXT_VARIANCE, _USER_VARIANCE = 0.3, 0.15, 0.3
+_ARM_VARIANCE, _CONTEXT_VARIANCE, _USER_VARIANCE = 0.2, 0.15, 0.4
 _ID_LENGTH = 0.4
 _HALF_LIFE_REWARDS = 200.0  # for each arm of the catalogue
-_MOST_HISTORY_PRECISION = 100.0  # so that rounds can still overrule a long history
+_MOST_HISTORY_PRECISION = 20.0  # so that rounds can still overrule a long history
 
 # The inputs of u. An age enters as τ/(τ + age) for each τ, and popularity with a weight of 1 + u.
 _CONSTANT, _HAS_INTERACTIONS, _POPULARITY, _BELOW_TOP, _DEPTH, _HOURS, _DAYS, _MONTHS = range(8)

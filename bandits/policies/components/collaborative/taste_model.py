@@ -7,6 +7,7 @@ an imported history's factors, or else from small noise. Its first places are th
 r − μ, on z as it was before that reward. The stage earns its say γ by predicting those rewards.
 """
 
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -58,10 +59,11 @@ class TasteModel(NamedTuple):
     vector: Floats
 
     def say(self) -> float:
-        """Return γ: the regression of r − μ on the predictions of it, held within [0, 1]."""
+        """Return γ: the regression of r − μ on its predictions, less two standard errors."""
         credit = _HISTORY_CREDIT if self.factors.shape[1] else 0.0
         agreement, size = self.record_of_fit.total[_AGREEMENT], self.record_of_fit.total[_SIZE]
-        return float(min(1.0, max(0.0, (agreement + credit) / (size + credit + _DOUBT))))
+        beyond_chance = agreement + credit - 2 * math.sqrt(size)
+        return float(min(1.0, max(0.0, beyond_chance / (size + credit + _DOUBT))))
 
     def find_taste(self, user: int) -> None:
         size = max(LEARNED, self.factors.shape[1])
