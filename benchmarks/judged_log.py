@@ -78,8 +78,8 @@ def main() -> None:
         [found] = evaluate(log, {TARGET.label: TARGET}).policies.values()
         truth = true_value(logger, traffic)
         cells = (
-            f"{each.low:.4f} to {each.high:.4f}, {'held' if each.low <= truth <= each.high else 'missed'}"
-            for each in (found.snips, found.doubly_robust)
+            f"{low:.4f} to {high:.4f}, {'held' if low <= truth <= high else 'missed'}"
+            for low, high in ((each.low, each.high) for each in (found.snips, found.doubly_robust))
         )
         doubts = " ".join(found.doubts) or "none"
         print(f"| {seed} | {truth:.4f} | {' | '.join(cells)} | {doubts} |", flush=True)
