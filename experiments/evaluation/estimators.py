@@ -28,6 +28,7 @@ def floor_for(weights: Floats, outcomes: Floats) -> float:
 def ips(rewards: Floats, weights: Floats) -> Estimate:
     """Inverse propensity scoring: mean(w·r). Horvitz and Thompson (1952), JASA 47, 663-685.
 
+    >>> import numpy as np
     >>> ips(np.array([1.0, 0.0]), np.array([1.5, 1.0])).value
     0.75
     """
@@ -47,6 +48,7 @@ def doubly_robust_terms(
 def wilson(rewards: Floats) -> Estimate | None:
     """Return the mean of a few rewards in [0, 1], with an interval that never has zero width.
 
+    >>> import numpy as np
     >>> round(wilson(np.zeros(10)).high, 2)
     0.28
     """

@@ -76,8 +76,8 @@ class WeightedSums(msgspec.Struct, frozen=True):
     def reward(self) -> Estimate | None:
         """Self-normalised IPS: Σw·r / Σw, with its interval by the delta method.
 
-        >>> WeightedSums.of(np.array([1.0, 0.0]), np.array([1.5, 1.0])).reward().value
-        0.6
+        >>> WeightedSums.of(np.array([1.0, 0.0]), np.array([3.0, 1.0])).reward().value
+        0.75
         """
         if not self.mean_weight or self.rounds < 2:
             return None

@@ -179,9 +179,11 @@ def check_nothing_is_inherited(worker, model):
         learned = registry.models[label]
         for number, sums in learned.sums.items():  # its own partitions', and the others' as merged
             for path, array in sums.items():
-                if learned.layout[path].axes[0] is ARMS:  # no round adds more than 1 to any cell
+                if learned.layout[path].axes[0] is ARMS:
+                    # No round adds more than 1 to any cell, but for those that say when it was.
+                    each = len(model.decisions) if "times.rounds" in path or "halv" in path else 1
                     for row, most in enumerate(np.abs(array.reshape(len(array), -1)).max(axis=1)):
-                        assert most <= shows[label, number, row], f"inherited {label} {path}"
+                        assert most <= each * shows[label, number, row], f"inherited {path}"
     for task in worker.tasks.values():
         partition = task.processor.partition
         for label in PLAIN:
