@@ -184,6 +184,6 @@ def test_one_request_stores_a_bounded_amount_of_arm_features():
         named = read_eligible(catalogue, arms)
         return change_for(catalogue, [named], FeatureRules(), True, room=768 << 10)
 
-    assert len(msgspec.json.encode(change([1] * 512))) < 150_000
+    assert len(msgspec.json.encode(change([1] * 512))) < 250_000  # 32 numbers an arm
     with pytest.raises(InvalidInput, match="too large for one request"):
         change([str(n) for n in range(200)])

@@ -38,7 +38,16 @@ def test_a_long_vector_is_scaled_down_and_a_short_one_is_not_scaled_up():
     assert math.hypot(*flat({"v": [1e6] * 131_000}).values()) == pytest.approx(1)
     assert math.hypot(*flat({"v": [0.25] + [0] * 99}).values()) == 0.25
     of_arm = flatten({"v": NUMBERS}, FeatureRules(), ArmFeatureColumns())
-    assert len(of_arm) == 16 and math.hypot(*of_arm.values()) == pytest.approx(0.125)
+    first, second = np.reshape(list(of_arm.values()), (2, 16))
+    assert [math.hypot(*first), math.hypot(*second)] == pytest.approx([0.125, 0.125])
+    assert abs(first @ second) < 0.75 * 0.125**2  # the two projections are unrelated
+    columns = ArmFeatureColumns()
+    columns.extend(of_arm)
+    assert (columns.width(), len(columns.place(of_arm)), columns.count_hashed(of_arm)) == (
+        17,
+        16,
+        0,
+    )
 
 
 @pytest.mark.parametrize(
