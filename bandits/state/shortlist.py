@@ -29,8 +29,7 @@ class SearchableState(Protocol):
     def search_queries(self) -> list[Floats]:
         """Return vectors whose products with those rank the arms of the request just scored.
 
-        The first serves for the whole catalogue. The rest are for a filter, which may leave only
-        arms that suit the user poorly.
+        The best arms by each of them are taken, as no one product need give the exact order.
         """
 
 
@@ -58,8 +57,6 @@ class ArmSearch:
         self._follow_ages()
         self._follow_arrivals()
         queries = state.search_queries()
-        if len(queries) > 1 and 2 * np.count_nonzero(is_allowed) > len(is_allowed):
-            del queries[1:]
         best = [self._index.search(query, is_allowed, _BEST + slots) for query in queries]
         draws = np.random.default_rng(seed)  # apart from the policy's, which it must not foretell
         new = self._newest[is_allowed[self._newest]]

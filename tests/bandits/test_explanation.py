@@ -34,8 +34,8 @@ def test_every_policy_is_explained_best_first_and_left_unchanged(policy):
     assert {arm.arm: arm.index for arm in arms} == recommender.scores(1, JAZZ)
     assert [arm.index for arm in arms] == sorted((arm.index for arm in arms), reverse=True)
     assert sum(arm.chance for arm in arms) == pytest.approx(1)
-    assert (arms[0].estimate is None) == (policy in ("random", "exp3"))
-    assert (arms[0].plays is not None) == (policy in ("personal", "portfolio"))
+    assert (arms[0].estimate is None) == (policy in ("random", "newest", "exp3"))
+    assert (arms[0].plays is not None) == (policy in ("personal", "collaborative", "portfolio"))
 
 
 @pytest.mark.parametrize(
@@ -72,10 +72,10 @@ def test_a_portfolio_is_explained_by_the_member_that_plays_and_shows_the_users_r
     recommender.warm_start([{"user": "u", "arms": ["a"], "reward": 1}] * 3)
     [arm] = explained(recommender, {}, "u")  # linucb plays first
     assert (arm.estimate, arm.plays, arm.reward) == pytest.approx((3 / 4, 3, 3))
-    for _ in range(2):
-        recommender.decide()
     alone = Recommender("personal", ["a"], 0)
     alone.warm_start([{"user": "u", "arms": ["a"], "reward": 1}] * 3)
+    for each in (recommender, alone) * 2:  # so that both have as many plays pending
+        each.decide()
     assert explained(recommender, {}, "u") == explained(alone, {}, "u")
 
 

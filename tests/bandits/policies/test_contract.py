@@ -290,7 +290,8 @@ def test_no_play_stays_pending_once_its_round_has_ended(policy):
     rounds = [PendingDecision(policy, partition.row_of(user), x) for user in ("u1", "u2", None)]
     partition.choose(rounds, [2, 1, 2], [None] * 3)
     counts = [array for path, array in model.sums[0].items() if "pending.plays" in path]
-    assert not counts or sum(array.sum() for array in counts) >= 5
+    is_counting = counts and getattr(model.spec.policy, "pending", True)
+    assert not is_counting or sum(array.sum() for array in counts) >= 5
     for round_ in rounds:
         round_.rewards = (1.0,) * len(round_.arms)
     rounds[0].active = False

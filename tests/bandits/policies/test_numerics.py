@@ -206,5 +206,6 @@ def test_extreme_events_leave_the_state_finite_and_the_choice_a_fair_draw(policy
         for path, array in (
             model.derived | model.sums[0] | recommender._policy_partition._own
         ).items():
-            assert array.dtype != float or np.isfinite(array).all(), path
+            is_time = path.endswith("published")  # which is minus infinity if none was given
+            assert array.dtype != float or is_time or np.isfinite(array).all(), path
         recommender.add_arms(arms)  # which rebuilds them
