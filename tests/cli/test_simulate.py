@@ -21,7 +21,7 @@ def test_json_holds_the_means_of_the_experiment_that_the_flags_describe(tmp_path
     printed = json.loads(done.stdout)
     assert printed.pop("rounds_per_second") > 0
     assert printed == {"policies": {"main": mean_summary(expected["main"])}}
-    assert "rewards flipped: 10%" in (tmp_path / "r.html").read_text()
+    assert "<dt>rewards flipped</dt><dd>10%</dd>" in (tmp_path / "r.html").read_text()
 
 
 def test_by_default_it_prints_a_table_for_the_policy_in_the_settings():

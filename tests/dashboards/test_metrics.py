@@ -16,6 +16,7 @@ from evenhand.dashboards.metrics import (
     WorkerGauges,
     WorkerMetrics,
 )
+from evenhand.dashboards.shadow_metrics import ShadowCollector
 from tests.dashboards.examples import measured, measures
 from tests.support import need
 
@@ -133,8 +134,10 @@ def roles():
     gateway = GatewayMetrics("shop")
     gateway.answered("decide", 200, 0.01)
     awkward = measured(plays={'a "b"\n\\': 40, "é": 1})
+    monitor = quality(a=awkward)
+    monitor.register(ShadowCollector("shop", dict))
     return {
-        "the monitor": quality(a=awkward),
+        "the monitor": monitor,
         "each worker": WorkerMetrics("shop").registry,
         "each gateway": gateway.registry,
     }
@@ -145,7 +148,7 @@ def test_a_role_serves_the_metrics_that_the_docs_list_and_no_others(role):
     section = DOCS.read_text().split(f"### From {role}")[1].split("\n#")[0]
     listed = set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^\| (`.*?) \|", section))))
     if role == "the monitor":
-        since_start = r".*_total|member_rounds|serving|first_show_seconds|worst_segment_.*"
+        since_start = r".*_total|member_rounds|serving|first_show_seconds|(worst|shadow)_.*"
         gauges = {metric for metric in listed if not re.fullmatch(since_start, metric)}
         listed |= {f"recent_{metric}" for metric in (*gauges, "rounds")}
     text = generate_latest(roles()[role]).decode()

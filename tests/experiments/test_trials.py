@@ -25,7 +25,8 @@ def accuracies(dataset, policies, experiment, count):
 
 
 def with_payoffs(payoffs, weights=None):
-    return replace(COINS, payoffs=np.array(payoffs, np.float32), weights=weights)
+    payoffs, row_users = np.array(payoffs, np.float32), np.zeros(len(payoffs), np.int64)
+    return replace(COINS, payoffs=payoffs, row_users=row_users, weights=weights)
 
 
 @pytest.fixture
