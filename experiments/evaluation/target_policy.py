@@ -124,11 +124,14 @@ class TargetPolicy:
             self._partition.learn_logged([msgspec.structs.replace(self._round, rewards=(reward,))])
 
     def learn_logged(self, logged: LoggedRound) -> None:
-        """Learn what the logged choice earned."""
+        """Learn what the logged choice earned. One state for all slots learns from them all."""
         if not self._is_frozen:
-            arms = logged.arms[: self._slots]
+            slots = len(logged.arms) if self._model.spec.policy.fills_list else self._slots
+            if slots > self._model.positions:
+                self._model.grow(slots)
+            arms = logged.arms[:slots]
             rewards = dict(zip(arms, logged.rewards, strict=False))
-            outcome = (arms, logged.propensities[: self._slots], rewards)
+            outcome = (arms, logged.propensities[:slots], rewards)
             asked = (self._round.policy, logged.user, self._round.x)
             self._partition.learn_logged([self._partition.logged_round(*asked, *outcome)])
 
