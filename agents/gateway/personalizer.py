@@ -1,4 +1,4 @@
-"""The rank, reward and activate routes of Azure Personalizer v1.0, as our own events."""
+"""The rank, reward and activate routes of Azure Personalizer, as our own events."""
 
 import uuid
 from typing import Annotated, Any
@@ -10,13 +10,18 @@ from msgspec import Meta
 from evenhand.agents.gateway.middleware import Middleware, decode_body, reply
 from evenhand.agents.gateway.service import Choice, Gateway
 from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.inputs.ids import MAX_ID_LENGTH, as_id
+from evenhand.bandits.inputs.large_numbers import with_logarithms
 from evenhand.streams.events import Context, Feedback, decode_context, encode
 
 ROOT = "/personalizer/v1.0"
 
 _Name = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
-_EVENT = ROOT + r"/events/{id:[\s\S]+}"  # the default pattern refuses braces, as around a GUID
+# Later versions kept these three routes. The last names its version in the query, not the path.
+_ROOTS = (ROOT, r"/personalizer/{version:v1\.1-preview\.\d}", "/personalizer")
+_NO_RULES = FeatureRules()
+_EVENT = r"/events/{id:[\s\S]+}"  # the default pattern refuses braces, as around a GUID
 _CODES = {401: "Unauthorized", 413: "PayloadSizeExceeded", 503: "InternalServerError"}
 
 
@@ -33,7 +38,7 @@ class RankRequest(msgspec.Struct, rename="camel"):
     actions: Annotated[list[Action], Meta(min_length=1)]
     context_features: list[dict[str, Any]] | None = None
     excluded_actions: list[str] | None = None
-    event_id: _Name | None = None
+    event_id: Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | None = None
     defer_activation: bool | None = None
 
 
@@ -64,7 +69,8 @@ def personalizer_routes(
 ) -> list[web.RouteDef]:
     async def rank(_: web.Request, body: bytes) -> web.Response:
         asked = decode_body(body, RankRequest)
-        event = encode(context_of(asked, user_feature))
+        rules = gateway.service.cache.config.feature_rules or _NO_RULES
+        event = encode(context_of(asked, user_feature, rules))
         choice = await gateway.decide(decode_context(event), event)
         middleware.metrics.fallbacks += choice.fallback
         return reply(201, ranking_of(asked, choice))
@@ -83,27 +89,33 @@ def personalizer_routes(
         await gateway.send_feedback(feedback, orphans=True)
         return web.Response(status=204)
 
+    handlers = {"/rank": rank, f"{_EVENT}/reward": reward, f"{_EVENT}/activate": activate}
     return [
-        middleware.route("POST", f"{ROOT}/rank", "personalizer-rank", rank, _error),
-        middleware.route("POST", f"{_EVENT}/reward", "personalizer-reward", reward, _error),
-        middleware.route("POST", f"{_EVENT}/activate", "personalizer-activate", activate, _error),
+        middleware.route("POST", root + path, f"personalizer-{handler.__name__}", handler, _error)
+        for root in _ROOTS
+        for path, handler in handlers.items()
     ]
 
 
-def context_of(asked: RankRequest, user_feature: str | None) -> Context:
+def context_of(
+    asked: RankRequest, user_feature: str | None, rules: FeatureRules = _NO_RULES
+) -> Context:
     """Translate a request. The user's id is taken out of its features, or it would be a column."""
     features, excluded = asked.context_features or [], set(asked.excluded_actions or ())
     found = [_take(group, user_feature) for group in features] if user_feature else []
     user = next((as_id(id, str(user_feature)) for id in found if id not in (None, "")), None)
     eligible = [
-        {"id": action.id, "features": {"action": action.features}} if action.features else action.id
+        {"id": action.id, "features": with_logarithms({"action": action.features}, rules)}
+        if action.features
+        else action.id
         for action in asked.actions
         if action.id not in excluded
     ]
     if not eligible:
         raise InvalidInput("excludedActions leaves no action to choose", "excludedActions")
     id, deferred = asked.event_id or uuid.uuid4().hex, bool(asked.defer_activation)
-    return Context(id, user, {"context": features}, eligible, deferred=deferred)
+    shared = with_logarithms({"context": features}, rules)
+    return Context(id, user, shared, eligible, deferred=deferred)
 
 
 def ranking_of(asked: RankRequest, choice: Choice) -> RankResponse:

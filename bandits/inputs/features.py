@@ -60,6 +60,10 @@ def flatten(
     return flat
 
 
+def signed_log(value: float) -> float:
+    return math.log(1 + abs(value)) * (1 if value > 0 else -1)
+
+
 def is_shortened(name: str) -> bool:
     """Say whether a column's name ends in the hash of a longer one."""
     return len(name) == _LONGEST_NAME and name[KEPT_OF_NAME] == "#"
@@ -103,7 +107,7 @@ def _flatten(
     elif isinstance(value, _NUMBERS):
         if name in rules.log and -math.inf < value < math.inf:
             # Another name, so that what was learned on the raw scale is not applied to this one.
-            name, value = f"log({name})", math.log(1 + abs(value)) * (1 if value > 0 else -1)
+            name, value = f"log({name})", signed_log(value)
         if not -MAX_VALUE <= value <= MAX_VALUE:
             raise _out_of_range(_column_name(name), value)
         if value:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
+from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.inputs.rewards import Aggregate, scale_default
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.snapshots import SnapshotReader
@@ -16,6 +17,7 @@ class RewardConfig(NamedTuple):
     default_reward: float  # scaled to [0, 1]
     aggregate: Aggregate = "first"
     reward_events: Mapping[str, float] = {}
+    feature_rules: FeatureRules | None = None  # None until the workers have said
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -53,6 +55,7 @@ async def read_reward_config(consumer: AIOKafkaConsumer, shares: str) -> RewardC
                     join_config.default_reward,
                     join_config.aggregate,
                     config.current_reward_events(),
+                    config.feature_rules[-1] if config.feature_rules else None,
                 )
         return None
     finally:

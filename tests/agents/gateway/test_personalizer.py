@@ -1,5 +1,8 @@
 """Microsoft's own client, given only our address and key."""
 
+import math
+from urllib.parse import quote
+
 import pytest
 from azure.cognitiveservices.personalizer import PersonalizerClient
 from azure.cognitiveservices.personalizer.models import (
@@ -12,7 +15,7 @@ from msrest.exceptions import HttpOperationError
 
 from evenhand.agents.gateway import personalizer
 from evenhand.agents.gateway.service import Choice
-from tests.agents.gateway.callers import KEY, outcomes
+from tests.agents.gateway.callers import KEY, outcomes, post
 
 LIKED = {"morning": "toast", "noon": "salad", "evening": "soup"}
 ACTIONS = [RankableAction(id=id, features=[{"hot": id != "salad"}]) for id in LIKED.values()]
@@ -66,12 +69,36 @@ def test_a_reward_for_a_forgotten_event_is_taken_as_an_orphan(client, shop):
     assert {"id": "long-ago", "reward": 1} in shop.events("rewards")
 
 
+@pytest.mark.parametrize(
+    "path", ["/personalizer/v1.1-preview.3/{}", "/personalizer/{}?api-version=2022-09-01-preview"]
+)
+def test_the_later_versions_have_the_same_routes(shop, path):
+    body = {"actions": [{"id": "tea"}], "eventId": path, "deferActivation": True}
+    assert post(shop.first, path.format("rank"), body).status == 201
+    event = f"events/{quote(path, safe='')}"
+    assert post(shop.first, path.format(f"{event}/reward"), {"value": 1}).status == 204
+    assert post(shop.first, path.format(f"{event}/activate"), b"").status == 204
+    assert len([each for each in shop.events("rewards") if each["id"] == path]) == 2
+
+
+def test_an_empty_event_id_is_given_one(client):
+    ids = {client.rank(RankRequest(actions=ACTIONS, event_id="")).event_id for _ in range(2)}
+    assert len(ids - {""}) == 2
+
+
+def test_a_large_number_counts_as_its_logarithm(client, shop):
+    house = RankableAction(id="house", features=[{"price": 2_500_000}])
+    ranked = client.rank(RankRequest(actions=[house], context_features=[{"born": 1e9}]))
+    [logged] = [event for event in shop.events("decisions") if event["id"] == ranked.event_id]
+    assert logged["features"]["log(context.born)"] == pytest.approx(9 * math.log(10))
+
+
 def test_errors_come_in_its_shape(client, shop):
     with pytest.raises(ErrorResponseException) as raised:
-        client.rank(RankRequest(actions=ACTIONS, context_features=[{"born": 1e9}]))
+        client.rank(RankRequest(actions=ACTIONS, excluded_actions=[*LIKED.values()]))
     error = raised.value.error.error
-    assert (error.code, error.target) == ("BadRequest", "features")
-    assert "context.born" in error.message
+    assert (error.code, error.target) == ("BadRequest", "excludedActions")
+    assert "leaves no action" in error.message
     with pytest.raises(HttpOperationError) as raised:
         client.events.reward("any", -1.0)
     assert "[0, 1]" in raised.value.response.json()["error"]["message"]
