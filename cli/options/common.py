@@ -32,6 +32,15 @@ Name = Annotated[
 ]
 User = Annotated[str, Option(metavar="ID", help="The user's id.")]
 Host = Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")]
+ControllerPort = Annotated[
+    int,
+    Option(
+        min=0,
+        max=65535,
+        help="The embedded broker's second port, which is on loopback.",
+        show_default="any free one",
+    ),
+]
 Port = Annotated[int, Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")]
 Policies = Annotated[
     list[str] | None,

@@ -10,6 +10,7 @@ from typer import Option
 from evenhand.bandits.errors import InvalidInput
 from evenhand.cli.options.common import (
     ClicksOnly,
+    ControllerPort,
     Drift,
     Drop,
     EmbeddedBroker,
@@ -40,6 +41,7 @@ def broker(
     temporary: Annotated[
         bool, switch("--temporary", "Keep the topics only until it stops.")
     ] = False,
+    controller_port: ControllerPort = 0,
 ) -> None:
     """Run Apache Kafka, with no Docker and no system Java."""
     import tempfile
@@ -56,7 +58,9 @@ def broker(
         data = (
             Path(scratch) if temporary else folder or user_data_path("evenhand") / f"broker-{port}"
         )
-        with embedded.EmbeddedBroker(data, port, host, durable=not temporary) as kafka:
+        with embedded.EmbeddedBroker(
+            data, port, host, durable=not temporary, controller_port=controller_port
+        ) as kafka:
             print(f"{embedded.READY} at {kafka.address}, with its data in {data}", flush=True)
             assert kafka.process is not None
             try:

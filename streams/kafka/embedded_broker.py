@@ -15,6 +15,7 @@ from typing import Self
 
 from evenhand.bandits.cache import cache_folder
 from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.streams.kafka.broker_folder import BrokerFolder
 
 READY = "Kafka is ready"
 
@@ -47,14 +48,14 @@ def free_port() -> int:
         return port
 
 
-def check_port(host: str, port: int) -> None:
+def check_port(host: str, port: int, flags: str = "--port or --host") -> None:
     """Raise InvalidInput unless a server could listen there."""
     try:
         socket.create_server((host, port), family=_family(host)).close()
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
         raise InvalidInput(
-            f"cannot listen on {host}:{port}: {reason}; try another --port or --host"
+            f"cannot listen on {host}:{port}: {reason}; try another {flags}"
         ) from None
 
 
@@ -94,7 +95,10 @@ def fetch_jars() -> Path:
 
 
 class EmbeddedBroker:
-    """One KRaft node that keeps its data in `folder`. It can be stopped and started again."""
+    """One KRaft node that keeps its data in `folder`. It can be stopped and started again.
+
+    On Linux it dies with the thread that started it, so start it from one that lasts.
+    """
 
     def __init__(
         self,
@@ -103,13 +107,23 @@ class EmbeddedBroker:
         host: str = "127.0.0.1",
         durable: bool = True,
         extra: Mapping[str, str] = {},
+        controller_port: int = 0,
+        port_flag: str = "--port",
     ) -> None:
-        """Unless it is `durable`, a stop does not wait for it. `extra` holds Kafka's properties."""
+        """Unless it is `durable`, a stop does not wait for it. `extra` holds Kafka's properties.
+
+        The controller listens on loopback, by default on any free port. `port_flag` is what an
+        error tells the user to change if `port` is taken.
+        """
+        if controller_port == port:
+            raise InvalidInput(f"--controller-port and {port_flag} must differ; both are {port}")
         self._durable = durable
         self.address = f"{host}:{port}"
         self.log = folder / "broker.log"
         self.process: subprocess.Popen[bytes] | None = None
         self._folder, self._host, self._port, self._extra = folder.resolve(), host, port, extra
+        self._controller_port, self._port_flag = controller_port, port_flag
+        self._claim = BrokerFolder(folder)
 
     def __enter__(self) -> Self:
         try:
@@ -123,9 +137,10 @@ class EmbeddedBroker:
         self.stop()
 
     def start(self) -> None:
-        """Return once the broker serves."""
-        check_port(self._host, self._port)
-        self._folder.mkdir(parents=True, exist_ok=True)
+        """Return once the broker serves. A folder that another broker uses is refused."""
+        self._claim.claim()
+        check_port(self._host, self._port, self._port_flag)
+        check_port("127.0.0.1", self._controller_port, "--controller-port")
         properties = "".join(f"{k}={v}\n" for k, v in self._properties().items())
         (self._folder / _PROPERTIES).write_text(properties)
         (self._folder / _LOG4J_PROPERTIES).write_text(_LOG4J)
@@ -141,14 +156,14 @@ class EmbeddedBroker:
             time.sleep(0.05)
 
     def stop(self) -> None:
-        if self.process is None:
-            return
-        self.process.terminate()
-        try:
-            self.process.wait(_STOP_SECONDS if self._durable else 0)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+        if self.process is not None:
+            self.process.terminate()
+            try:
+                self.process.wait(_STOP_SECONDS if self._durable else 0)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                self.process.wait()
+        self._claim.release()
 
     def failure(self, what: str) -> Failure:
         lines = self.log.read_text(errors="replace").splitlines()
@@ -156,7 +171,7 @@ class EmbeddedBroker:
         return Failure("\n".join([f"the broker {what}. It last said:", *said]))
 
     def _properties(self) -> dict[str, str]:
-        controller = f"127.0.0.1:{free_port()}"
+        controller = f"127.0.0.1:{self._controller_port or free_port()}"
         advertised = socket.gethostname() if self._host == "0.0.0.0" else self._host
         properties = {
             "process.roles": "broker,controller",
@@ -196,6 +211,7 @@ class EmbeddedBroker:
                 start_new_session=True,  # Ctrl-C reaches us, and we stop it in order
                 preexec_fn=_die_with_parent if sys.platform == "linux" else None,
             )
+        self._claim.record(self.process.pid)
         return self.process
 
 
