@@ -1,13 +1,14 @@
-"""Our speed beside the peers', on RS-ASM. Each pair is measured in turn, several times."""
+"""Our speed beside the peers', on RS-ASM and over HTTP. Each is measured in turn with ours."""
 
 import argparse
 import sys
-from collections.abc import Callable
 from statistics import median
 from typing import Any
 
 from benchmarks import in_process, pipeline
+from benchmarks.serving import tables
 from benchmarks.system import NewSystem, System, kafka
+from benchmarks.turns import in_turn, ratio
 from evenhand.bandits.errors import Failure
 from evenhand.replay.datasets import Dataset, load_dataset
 
@@ -23,14 +24,8 @@ def rsasm_or_stand_in() -> Dataset:
         return load_dataset(STAND_IN)
 
 
-def in_turn(runs: int, *measures: Callable[[], Any]) -> list[tuple[Any, ...]]:
-    """Return each measure's results. Taking turns keeps a drifting machine out of the ratios."""
-    return list(zip(*([measure() for measure in measures] for _ in range(runs)), strict=True))
-
-
 def report(work: str, ours: Any, against: str, theirs: Any, target: str) -> None:
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    spread = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    spread = ratio(ours, theirs)
     figures = [f"{median(each):,.{0 if median(each) > 100 else 1}f}" for each in (ours, theirs)]
     print(f"| {work} | {figures[0]} | {against} | {figures[1]} | {spread} | {target} |", flush=True)
 
@@ -103,15 +98,28 @@ def latency(new_system: NewSystem, dataset: Dataset, runs: int, shrink: int) -> 
         report(f"latency in ms, {name}", worker, "an aiokafka echo", echo, "at most 3")
 
 
-if __name__ == "__main__":
+def main() -> None:
     parts = {part.__name__: part for part in (backlog, library, loop, latency)}
+    groups = {"core": [*parts], "http": [*tables.PARTS]}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--only", choices=parts, action="append")
-    parser.add_argument("--shrink", type=int, default=1, help="divide the rounds, for a trial run")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", choices=[*groups, *parts, *tables.PARTS], action="append")
+    parser.add_argument("--shrink", type=int, default=1, help="divide the work, for a trial run")
+    tables.add_arguments(parser)
     options = parser.parse_args()
-    dataset = rsasm_or_stand_in()
-    print("| work | ours | against | theirs | ratio (range) | target |\n|---|---|---|---|---|---|")
+    chosen = {part for name in options.only or groups for part in groups.get(name, [name])}
     with kafka() as new_system:
-        for name in options.only or parts:
-            parts[name](new_system, dataset, options.runs, options.shrink)
+        if core := [part for name, part in parts.items() if name in chosen]:
+            dataset = rsasm_or_stand_in()
+            print("| work | ours | against | theirs | ratio (range) | target |")
+            print("|---|---|---|---|---|---|")
+            for part in core:
+                part(new_system, dataset, options.runs, options.shrink)
+            print()
+        for name, table in tables.PARTS.items():
+            if name in chosen:
+                table(new_system, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -21,7 +21,7 @@ from evenhand.streams.kafka.topics import Topics, ensure_topics
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.share_reader import ShareReader
 
-SERVERS = ("worker", "monitor", "gateway")
+SERVERS = ("worker", "monitor", "gateway", "serve")
 
 
 def evenhand(*arguments, timeout=200, env=None, **options):
@@ -43,6 +43,13 @@ def eventually(condition, timeout=120):
         assert time.monotonic() < deadline, f"still false after {timeout} s"
         time.sleep(0.1)
     return value
+
+
+def checkout_env(checkout):
+    """Return the environment in which a role or command runs the code of another checkout."""
+    source = Path(checkout, "src").resolve()
+    assert (source / "evenhand").is_dir(), f"{checkout} is not a checkout of evenhand"
+    return {"PYTHONPATH": str(source)}
 
 
 def cpu_seconds(process):

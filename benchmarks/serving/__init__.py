@@ -1,0 +1,1 @@
+"""Speed over HTTP: `serve`, the separate gateway and worker, and their baselines."""
