@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--server", choices=SERVERS, action="append", help="a row of `compared`")
     parser.add_argument("--older", type=Path, help="also measure this checkout's gateway")
     parser.add_argument("--banditdb", default="banditdb", help="its binary, if not on PATH")
-    parser.add_argument("--rate", type=int, default=200, help="a second, for each of 4 gateways")
+    parser.add_argument("--rate", type=int, default=100, help="a second, for each of 4 gateways")
 
 
 def compared(new_system: NewSystem, options: argparse.Namespace) -> None:
@@ -78,26 +78,31 @@ def gateways(new_system: NewSystem, options: argparse.Namespace) -> None:
         *("code", "gateways", "requests a second", "median", "fallbacks and errors"),
         *("the worker's CPU a request", "the gateways' CPU a request", "÷ one gateway's (range)"),
     )
+    # A busy machine makes larger batches, which hide work. Idle gateways show it.
+    cases = {"1": (1, 1), "4": (GATEWAYS, GATEWAYS), "4, of which 3 are idle": (GATEWAYS, 1)}
     for checkout in [None, *filter(None, [options.older])]:
         with new_system() as alone, new_system() as together:
+            started = {
+                count: servers.start_separate(system, checkout, count)
+                for system, count in ((alone, 1), (together, GATEWAYS))
+            }
             loads = []
-            for system, count in ((alone, 1), (together, GATEWAYS)):
-                worker, roles = servers.start_separate(system, checkout, count)
-                ports = [role.port for role in roles]
-                fixed_rate(ports, options.rate, 2)  # this adds the feature columns
-                seconds = _seconds(5, options)
+            for count, asked in cases.values():
+                worker, roles = started[count]
+                ports, seconds = [role.port for role in roles[:asked]], _seconds(4, options)
+                fixed_rate(ports, options.rate, 1)  # this adds the feature columns
                 loads.append(partial(fixed_rate, ports, options.rate, seconds, [worker, *roles]))
-            one, four = in_turn(options.runs, *loads)
-        for count, runs in ((1, one), (GATEWAYS, four)):
+            results = in_turn(options.runs, *loads)
+        for (name, (count, asked)), runs in zip(cases.items(), results, strict=True):
             _row(
                 servers.commit_of(checkout) if checkout else "this release",
-                count,
-                f"{count * options.rate:,}",
+                name,
+                f"{asked * options.rate:,}",
                 _ms(run.p50_ms for run in runs),
                 sum(run.fallbacks + run.failed for run in runs),
                 _ms(run.cpu_ms[0] for run in runs),
                 _ms(_gateway_cpu(runs)),
-                ratio(_gateway_cpu(runs), _gateway_cpu(one)) if count > 1 else "",
+                ratio(_gateway_cpu(runs), _gateway_cpu(results[0])) if count > 1 else "",
             )
     print()
 
