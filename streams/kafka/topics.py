@@ -20,6 +20,7 @@ from evenhand.streams.kafka.connections import admin_client, bounds, consumer
 from evenhand.streams.settings import Settings
 
 DEFAULT_PARTITIONS = 4
+REPLY_PARTITIONS = 16  # so that few gateways have to pass over each other's replies
 _CREATION_SECONDS = 30
 
 _EVENTS = {"message.timestamp.type": "LogAppendTime", "cleanup.policy": "delete"}
@@ -34,6 +35,11 @@ _COMPACT_SOON = {
     "max.compaction.lag.ms": "600000",
     "delete.retention.ms": "600000",
 }
+_DELETE_SOON = {"retention.ms": "600000", "segment.ms": "600000"}
+_TUNING = dict.fromkeys(("state", "shares"), _COMPACT_SOON) | dict.fromkeys(
+    ("replies", "lookups"), _DELETE_SOON
+)
+_OWN_COUNTS = {"catalogue": 1, "rejected": 1, "replies": REPLY_PARTITIONS, "lookups": 1}
 
 
 class TopicsMissing(InvalidInput):
@@ -48,10 +54,17 @@ class Topics(NamedTuple):
     state: str
     shares: str
     catalogue: str
+    replies: str
+    lookups: str
 
     @classmethod
     def of(cls, name: str) -> "Topics":
         return cls(*(f"{name}.{kind}" for kind in cls._fields))
+
+    @property
+    def replaceable(self) -> set[str]:
+        """These hold nothing that was learned, so a missing one is just made again."""
+        return {self.rejected, self.replies, self.lookups}
 
     @property
     def models(self) -> str:
@@ -149,8 +162,8 @@ def deleted_topics(name: str, lost: Collection[str]) -> StateMismatch:
             f"{topics.state} and every other topic of {name!r} are gone: the name was reset, or "
             "the broker lost its data. Restore the broker's data, or start again to learn afresh"
         )
-    if {*lost} == {topics.rejected}:
-        remedy = "It held nothing that was learned, so start again"
+    if {*lost} <= topics.replaceable:
+        remedy = "Nothing that was learned is lost, so start again"
     elif topics.decisions in lost or topics.rewards in lost:
         remedy = "The stored state is of no use alone: run `evenhand reset`, or use a new --name"
     else:
@@ -174,8 +187,7 @@ def topic_ids(admin: KafkaAdminClient, topics: Topics) -> dict[str, str]:
 
 
 def _missing(topics: Topics, counts: dict[str, int]) -> list[str]:
-    """Leave out the rejected events, which hold nothing that was learned."""
-    return [topic for topic in topics if topic not in counts and topic != topics.rejected]
+    return [topic for topic in topics if topic not in counts and topic not in topics.replaceable]
 
 
 def _has_served(settings: Settings, topics: Topics, counts: dict[str, int]) -> bool:
@@ -206,10 +218,9 @@ def _create_missing(
     wanted: dict[str, dict[str, Any]] = {}
     for kind, topic in topics._asdict().items():
         if topic not in counts and (topic == topics.contexts or topics.contexts in counts):
-            required = _REQUIRED.get(kind, _EVENTS)
             wanted[topic] = {
-                "num_partitions": 1 if kind in ("catalogue", "rejected") else partitions,
-                "configs": required | (_COMPACT_SOON if required is _SNAPSHOTS else {}),
+                "num_partitions": _OWN_COUNTS.get(kind, partitions),
+                "configs": _REQUIRED.get(kind, _EVENTS) | _TUNING.get(kind, {}),
             }
     try:
         admin.create_topics(wanted)
@@ -221,7 +232,11 @@ def _check_counts(topics: Topics, counts: dict[str, int], settings: Settings) ->
     partitions = settings.partitions or counts[topics.state]
     for topic, count in counts.items():
         wanted = 1 if topic == topics.catalogue else partitions
-        if count != wanted and topic != topics.rejected:
+        if topic == topics.replies and count < REPLY_PARTITIONS:
+            raise StateMismatch(
+                f"{topic} has {count} partitions, but needs {REPLY_PARTITIONS}; add the rest"
+            )
+        if count != wanted and topic not in topics.replaceable:
             unset = "; `partitions` may be left unset" if settings.partitions else ""
             raise repartitioned(f"{topic} has {count} partitions, not {wanted}{unset}")
 

@@ -11,6 +11,8 @@ from evenhand.streams.kafka.topic_watcher import watching_topics
 from evenhand.streams.kafka.topics import Topics, ensure_topics
 from tests.streams.kafka.deletion import delete_topics
 
+REPLACEABLE = ("rejected", "replies", "lookups")
+
 
 def existing(system):
     with admin_client(system.settings) as admin:
@@ -26,7 +28,7 @@ def test_roles_that_start_together_finish_a_half_made_name(system):
     assert existing(system) == {*system.topics}
 
 
-@pytest.mark.parametrize("kind", [kind for kind in Topics._fields if kind != "rejected"])
+@pytest.mark.parametrize("kind", [kind for kind in Topics._fields if kind not in REPLACEABLE])
 def test_a_topic_of_a_name_that_has_served_is_not_made_again(system, kind):
     ensure_topics(system.settings)
     system.send("decisions" if kind == "state" else "state", b"written by a worker")
@@ -37,10 +39,10 @@ def test_a_topic_of_a_name_that_has_served_is_not_made_again(system, kind):
     assert getattr(system.topics, kind) not in existing(system)
 
 
-def test_the_topic_of_rejected_events_is_made_again(system):
+def test_the_topics_that_hold_nothing_learned_are_made_again(system):
     ensure_topics(system.settings)
     system.send("state", b"written by a worker")
-    delete_topics(system, "rejected")
+    delete_topics(system, *REPLACEABLE)
     ensure_topics(system.settings)
     assert existing(system) == {*system.topics}
 
