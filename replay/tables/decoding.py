@@ -1,84 +1,92 @@
 """From a path to bytes, undoing any compression, and from bytes to text."""
 
-import bz2
-import codecs
-import gzip
-import lzma
 import re
-import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path, PurePosixPath
-from zipfile import BadZipFile, ZipFile
+from typing import BinaryIO
+from zipfile import ZipFile
 
-import zstandard
+import chardet
+from xopen import xopen
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.replay.tables.workbook import is_workbook
 
-# UTF-32 comes first, as its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_UTF8_LETTER = re.compile(rb"[\xc3-\xc5][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _BINARY = re.compile(r"[\x01-\x08\x0e-\x19]")
+_ACCENTED = re.compile(r"[^\0-\x7f]\w{0,20}")
 
 
 def read_bytes(path: Path) -> bytes:
     """Return a file's content, decompressed."""
-    try:
+    with read_errors(path):
         content = path.read_bytes()
-    except OSError as error:
-        raise InvalidInput(f"cannot read {path}: {error.strerror}") from error
-    try:
-        for signature, unpack in _COMPRESSIONS.items():
-            if re.match(signature, content) and not is_workbook(content):
-                content = unpack(content)
-    except _UNPACK_ERRORS as error:
-        raise InvalidInput(f"cannot unpack {path}: {error}") from error
+        if content.startswith(b"PK\x03\x04") and not is_workbook(content):
+            content = _only_member(content)
+        with decompressed(BytesIO(content)) as file:
+            content = file.read()
     if content[257:262] == b"ustar":
         raise InvalidInput(f"{path} is a tar archive; unpack it and name the table inside")
     return content
 
 
+def decompressed(file: BinaryIO) -> BinaryIO:
+    """Undo gzip, bzip2, xz or zstd, with no helper process."""
+    return xopen(file, "rb", threads=0)
+
+
+@contextmanager
+def read_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # each codec has errors of its own, which differ by platform
+        if cause := getattr(error, "strerror", None):
+            raise InvalidInput(f"cannot read {path}: {cause}") from error
+        cause = "the file is cut short" if isinstance(error, EOFError) else error
+        raise InvalidInput(f"cannot unpack {path}: {cause}") from error
+
+
 def decode(path: Path, content: bytes) -> tuple[str, list[str]]:
     """Return the text with plain line ends, and a note if its encoding was a guess."""
-    encoding, notes = _unicode_encoding(content), []
+    # chardet forgives a last character that is cut short, so a final "é" would pass for UTF-8.
+    sample = content + content[:64]
+    found = chardet.detect(
+        sample, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1, compat_names=False
+    )
+    del sample
+    encoding = found["encoding"] or "cp1252"  # none is named if control characters abound
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
-        if encoding != "utf-8" or _UTF8_LETTER.search(content) or _NOT_WESTERN.search(content):
-            line = content.count(b"\n", 0, error.start) + 1
-            raise InvalidInput(
-                f"{path}, line {line}: not {encoding.upper()}, and the file is not Latin-1 text "
-                "either; save it as CSV in UTF-8"
-            ) from error
-        text = content.decode("cp1252")
-        notes.append(f"{path.name} is not UTF-8; read it as Latin-1 (Windows-1252).")
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(
+            f"{path}, line {line}: not UTF-8, UTF-16, UTF-32 or Latin-1 text; "
+            "save it as CSV in UTF-8"
+        ) from error
     if _BINARY.search(text, 0, 4096):
         raise InvalidInput(f"{path} is not CSV, TSV, JSON Lines, Parquet or a workbook")
     text = text.replace("\ufeff", "").removesuffix("\x1a")  # marks also sit inside joined files
-    return text.replace("\r\n", "\n").replace("\r", "\n"), notes
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text, _note_guess(path, text) if encoding == "cp1252" else []
 
 
-def _unicode_encoding(content: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero byte beside each digit and separator.
-    even, odd = content[0:1000:2], content[1:1000:2]
-    if odd.count(0) > len(odd) / 4 > even.count(0):
-        return "utf-16-le"
-    if even.count(0) > len(even) / 4 > odd.count(0):
-        return "utf-16-be"
-    return "utf-8"
+def _note_guess(path: Path, text: str) -> list[str]:
+    """Nearly any bytes are valid Windows-1252, so show a word by which to judge the guess."""
+    if not (found := _ACCENTED.search(text)):
+        return []
+    before = re.split(r"\W", text[max(0, found.start() - 20) : found.start()])[-1]
+    line = text.count("\n", 0, found.start()) + 1
+    return [
+        f"{path.name} is not UTF-8; read it as Latin-1 (Windows-1252), in which line {line} has "
+        f"{before + found[0]!r}. If that is wrong, save the file as UTF-8."
+    ]
 
 
-def _unzip(content: bytes) -> bytes:
+def _only_member(content: bytes) -> bytes:
     with ZipFile(BytesIO(content)) as archive:
         names = [
             entry.filename
@@ -88,27 +96,3 @@ def _unzip(content: bytes) -> bytes:
         if len(names) != 1:
             raise ValueError(f"it holds {len(names)} files; unzip it and name the table inside")
         return archive.read(names[0])
-
-
-def _unzstd(content: bytes) -> bytes:
-    frames = []
-    while content:
-        stream = zstandard.ZstdDecompressor().decompressobj()
-        frames.append(stream.decompress(content))
-        if not stream.eof:
-            raise EOFError("the file is cut short")
-        content = stream.unused_data
-    return b"".join(frames)
-
-
-_COMPRESSIONS: dict[bytes, Callable[[bytes], bytes]] = {
-    rb"PK\x03\x04": _unzip,
-    rb"\x1f\x8b": gzip.decompress,
-    rb"BZh\d": bz2.decompress,
-    rb"\xfd7zXZ": lzma.decompress,
-    rb"\x28\xb5\x2f\xfd": _unzstd,
-}
-_UNPACK_ERRORS = (
-    *(OSError, EOFError, ValueError, RuntimeError),  # the last for a zip with a password
-    *(BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
-)

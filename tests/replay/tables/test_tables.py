@@ -5,6 +5,7 @@ import gzip
 import json
 import lzma
 from io import BytesIO
+from pathlib import Path
 from zipfile import ZipFile
 
 import polars as pl
@@ -14,6 +15,7 @@ import zstandard
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.replay.tables import read_table
+from evenhand.replay.tables.decoding import decode
 
 HEADER = ["user", "city", "spend"]
 ROWS = [["007", "Orléans", 1234.5], ["7", "Le Mans", None], ["8", None, 0.25]]
@@ -131,8 +133,7 @@ REFUSED = {
     '{"user": 1, "spend": 2}\n[1]': "line 2: expected a JSON object",
     '{"user": [1], "spend": 2}': "holds lists",
     '{"user": 1, "spend": Infinity}': "is not a number",
-    "user,spend\nМосква,1\n".encode("cp1251"): "line 2: not UTF-8",
-    CSV.encode() + "9,Nîmes,1\n".encode("latin-1"): "line 5: not UTF-8",
+    "user,spend\n、,1\n".encode("shift_jis"): "line 2: not UTF-8",
     gzip.compress(CSV.encode(), mtime=0)[:-12]: "cannot unpack",
     zstandard.compress(CSV.encode())[:-4]: "cut short",
     zipped({"a.csv": CSV, "b.csv": CSV}): "holds 2 files",
@@ -212,10 +213,29 @@ def test_a_quote_in_plain_tsv_is_a_character(read):
     assert read('user\tname\n1\t"Weird Al" Yankovic\n').text("name")[0] == '"Weird Al" Yankovic'
 
 
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+@pytest.mark.parametrize("word", ["é", "café", "x", "ÉTÉ", "€5", "Straße", "a\x1fé"])
+def test_the_shortest_files_keep_their_text(word, encoding):
+    assert decode(Path("table"), f"id\n{word}".encode(encoding))[0] == f"id\n{word}"
+
+
+def test_one_accent_at_the_end_of_a_long_file_settles_its_encoding(read):
+    content = ("user\n" + "ann\n" * 100_000 + "zoé").encode("cp1252")
+    assert read(content).text("user")[-1] == "zoé"
+
+
+def test_text_in_another_encoding_is_shown_as_it_was_read(read):
+    [note] = read("user,spend\nМосква,1\n".encode("cp1251")).notes
+    assert "line 2 has 'Ìîñêâà'. If that is wrong, save the file as UTF-8." in note
+
+
 def test_whatever_is_skipped_or_guessed_is_noted(read):
     table = read(("Sales\n" + CSV + "Total,,1\n").encode("latin-1"))
     assert table.notes == [
-        "table is not UTF-8; read it as Latin-1 (Windows-1252).",
+        "table is not UTF-8; read it as Latin-1 (Windows-1252), in which line 3 has 'Orléans'. "
+        "If that is wrong, save the file as UTF-8.",
         "Skipped what stands above line 2 ('Sales').",
         "Skipped the totals on line 6.",
     ]
