@@ -23,7 +23,10 @@ def baselines(dataset: Dataset, experiment: Experiment) -> dict[str, float]:
     flip, slots = experiment.flip, experiment.slots
     misses = (1 - flip) - (1 - 2 * flip) * dataset.payoffs.astype(np.float64)
     weights = dataset.weights
-    if experiment.visits:
+    if dataset.timeline:
+        visits = dataset.timeline.rows[: experiment.rounds]
+        weights = np.bincount(visits, minlength=len(dataset)) / len(visits)
+    elif experiment.visits:
         rows_of_user = np.bincount(dataset.row_users)
         weights = 1 / rows_of_user[dataset.row_users] / np.count_nonzero(rows_of_user)
     elif weights is None or experiment.in_order:

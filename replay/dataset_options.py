@@ -28,6 +28,11 @@ class DatasetOptions:
     keep_features: float | None = None
     history: float | None = None
     time: str | None = None
+    by_time: bool | None = None
+    interactions: bool | None = None
+    event_type: tuple[str, ...] | None = None
+    matrix: bool | None = None
+    header: bool | None = None
 
     def __post_init__(self) -> None:
         if self.threshold is not None and not math.isfinite(self.threshold):
@@ -36,8 +41,9 @@ class DatasetOptions:
             raise InvalidInput(f"--items must be 2 or more, or {ALL}, not {self.items!r}")
         if self.history is not None and not 0 < self.history < 1:
             raise InvalidInput(f"--history is a share between 0 and 1, not {self.history:g}")
-        if self.time is not None and self.history is None:
-            raise InvalidInput("--time orders the users for --history, so it needs that too")
+        for name in ("rating", "threshold"):
+            if self.interactions and getattr(self, name) is not None:
+                raise InvalidInput(f"{_flag(name)} does not apply to --interactions, which all pay")
         if self.keep_features is not None and not 0 < self.keep_features <= 1:
             raise InvalidInput(
                 f"--keep-features is a share above 0 and at most 1, not {self.keep_features:g}"
@@ -49,7 +55,14 @@ class DatasetOptions:
         >>> DatasetOptions(threshold=-1.5, keep_features=0.25).as_flags()
         ['--threshold=-1.5', '--keep-features=0.25']
         """
-        return [f"{_flag(name)}={value}" for name, value in self._given().items()]
+        flags = []
+        for name, value in self._given().items():
+            if isinstance(value, bool):
+                flags.append(_flag(name if value else f"no_{name}"))
+            else:
+                values = value if isinstance(value, tuple) else [value]
+                flags += [f"{_flag(name)}={each}" for each in values]
+        return flags
 
     def allow_only(self, allowed: Collection[str], subject: str) -> None:
         """Refuse an option that `subject` would ignore."""
@@ -59,7 +72,9 @@ class DatasetOptions:
                 raise InvalidInput(f"{_flag(name)} does not apply to {subject}{others}")
 
     def _given(self) -> dict[str, object]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        # Only a header has two switches. The others, when off, are not given.
+        return {name: on for name, on in given.items() if on is not False or name == "header"}
 
 
 def _flag(name: str) -> str:

@@ -68,7 +68,12 @@ def plan_experiment(dataset: Dataset, **fields: Any) -> Experiment:
     given = {name: value for name, value in fields.items() if value is not None}
     if "rounds" in given and given.setdefault("visits", 0):
         raise InvalidInput("--visits sets the number of rounds, so give it or --rounds, not both")
-    experiment = convert_fields({**dataset.defaults, **given}, Experiment)
+    defaults = dict(dataset.defaults)
+    if dataset.timeline:
+        if given.get("visits"):
+            raise InvalidInput("--by-time says who comes when, so give it or --visits, not both")
+        defaults["rounds"] = len(dataset.timeline.rows)
+    experiment = convert_fields(defaults | given, Experiment)
     slots, arms = experiment.slots, len(dataset.arms)
     if experiment.candidates and not slots <= experiment.candidates <= arms:
         raise InvalidInput(

@@ -29,7 +29,7 @@ class ReplayedRequest(NamedTuple):
     row: int  # of the dataset
     user: str
     features: dict[str, float]  # shared by the requests of one row
-    time: int | None  # Unix seconds, if the arms have lifetimes
+    time: int | None  # Unix seconds, if the arms have lifetimes or the visits have times
     eligible: list[str] | None
     new_arms: list[Arm]  # to add before this request; to add them earlier changes nothing
 
@@ -75,6 +75,7 @@ class Traffic:
         live = len(dataset.arms)
         added = 0 if first_round else live
         time, oldest, eligible = None, 0, None
+        seconds = dataset.timeline.seconds if dataset.timeline else None
 
         @lru_cache(maxsize=1 << 16)
         def visitor(row: int) -> tuple[str, dict[str, float]]:
@@ -84,6 +85,8 @@ class Traffic:
         rounds = range(first_round, first_round + self.experiment.rounds)
         for round_, row in zip(rounds, rows, strict=False):
             new_arms = []
+            if seconds is not None:
+                time = int(seconds[round_ % len(seconds)])
             if schedule:
                 time = schedule.time_of_round(round_)
                 oldest = schedule.oldest_live(time)
@@ -99,6 +102,8 @@ class Traffic:
 def draw_rows(dataset: Dataset, seed: int, in_order: bool = False) -> Iterator[Ints]:
     """Yield the row of each round, many at a time and without end."""
     generator, start, rows = np.random.default_rng([seed, _ROWS]), 0, dataset.visiting_rows()
+    if dataset.timeline:
+        rows, in_order = dataset.timeline.rows, True
     while True:
         if in_order:
             yield rows[np.arange(start, start := start + _ROWS_AT_ONCE) % len(rows)]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 from evenhand.cli.options.common import EmbeddedBroker, Json, Name, Patience, switch
+from evenhand.cli.options.datasets import Header
 from evenhand.cli.text import print_json, print_table, printable, read_features, warn
 
 if TYPE_CHECKING:
@@ -113,6 +114,7 @@ def import_(
     lists: Annotated[list[str] | None, _columns("--list", "Split it at commas.")] = None,
     timezone: Zone = None,
     time_format: TimeFormat = None,
+    header: Header = None,
     dry_run: Annotated[
         bool, switch("--dry-run", "Only print the arms as JSON lines. Needs no Kafka.")
     ] = False,
@@ -125,7 +127,7 @@ def import_(
 
     from evenhand.replay.arms import ArmColumns, TimeReader, read_arms
 
-    columns = ArmColumns(id, ignore or (), text or (), lists or ())
+    columns = ArmColumns(id, ignore or (), text or (), lists or (), header)
     file = read_arms(path, columns, TimeReader(timezone, time_format))
     count = f"Read {len(file.arms):,} arm{'s' * (len(file.arms) > 1)}."
     for note in (count, *file.notes):

@@ -61,7 +61,7 @@ def compare(
 
 
 def _read_time(text: str | None, flag: str, zone: str) -> float | None:
-    from evenhand.replay.arms.times import TimeReader
+    from evenhand.replay.tables.times import TimeReader
 
     reader = TimeReader(zone)
     try:

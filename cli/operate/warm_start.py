@@ -8,6 +8,7 @@ from typer import Option
 
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.cli.options.common import EmbeddedBroker, Name, Patience, labels, switch
+from evenhand.cli.options.datasets import Header
 from evenhand.cli.options.logs import Arm, Ignore, LogPath, Propensity, Reward, RewardRange, User
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ def warm_start(
         list[str] | None,
         Option("--event-type", metavar="TYPE", help="Take only such interactions. Repeatable."),
     ] = None,
+    time: Annotated[str | None, Option(metavar="COLUMN", help="The interactions' times.")] = None,
+    header: Header = None,
 ) -> None:
     """Teach running workers from a log or a history. However often it is run, a row counts once."""
     from evenhand.dashboards.terminal import progress
@@ -53,10 +56,12 @@ def warm_start(
         for flag, value in (of_logs | {"reward-range": reward_range}).items():
             if value:
                 raise InvalidInput(f"--{flag} does not apply to --interactions")
-        _import_interactions(settings, path, user, arm, event_types or [])
+        _import_interactions(settings, path, user, arm, event_types or [], time, header)
         return
-    if event_types:
-        raise InvalidInput("--event-type needs --interactions")
+    of_histories = {"event-type": event_types, "time": time, "header": header}
+    for flag, given in (of_histories | {"no-header": header is False}).items():
+        if given:
+            raise InvalidInput(f"--{flag} needs --interactions")
     with ShareReader(settings, wait_for_topics(settings)) as share_reader:
         served = wait_for_roles(settings, share_reader, policies or (), roles=["worker"])
         layout = LogColumns(arm, reward, propensity, user, ignore or ())
@@ -79,7 +84,13 @@ def warm_start(
 
 
 def _import_interactions(
-    settings: "Settings", path: Path, user: str | None, arm: str | None, event_types: list[str]
+    settings: "Settings",
+    path: Path,
+    user: str | None,
+    arm: str | None,
+    event_types: list[str],
+    time: str | None,
+    header: bool | None,
 ) -> None:
     from evenhand.bandits.inputs.interactions import read_interactions
     from evenhand.dashboards.terminal import progress
@@ -89,7 +100,7 @@ def _import_interactions(
     from evenhand.streams.kafka.topics import wait_for_topics
     from evenhand.streams.state.share_reader import ShareReader
 
-    table, notes = read_interaction_table(path, user, arm, event_types)
+    table, notes = read_interaction_table(path, user, arm, event_types, time, header)
     history = read_interactions(table)
     if repeats := len(table) - len(history.user_codes):
         notes.append(f"{repeats:,} rows repeat a user and an arm, which count once.")

@@ -79,7 +79,7 @@ def run_conditions(
         "drift": experiment.drift and f"every {experiment.drift:,} rounds",
         "rewards flipped": experiment.flip and f"{100 * experiment.flip:g}%",
         "features kept": experiment.keep_features and f"{100 * experiment.keep_features:g}%",
-        "order": experiment.in_order and "as in the file",
+        "order": "by time" if dataset.timeline else experiment.in_order and "as in the file",
     }
     facts |= {name: text for name, text in settings.items() if text} | dict(dataset.facts)
     return facts | {name: f"{accuracy:.3f}" for name, accuracy in references.items()}

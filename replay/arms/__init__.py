@@ -14,7 +14,8 @@ from evenhand.bandits.inputs.ids import as_id
 from evenhand.replay.arms.columns import ArmColumns
 from evenhand.replay.arms.rows import Row, read_rows
 from evenhand.replay.arms.summary import describe_features
-from evenhand.replay.arms.times import TimeReader
+from evenhand.replay.tables.lookalikes import note_lookalikes
+from evenhand.replay.tables.times import TimeReader
 
 __all__ = ["ArmColumns", "ArmFile", "TimeReader", "read_arms"]
 
@@ -43,6 +44,7 @@ def read_arms(path: Path, columns: ArmColumns, times: TimeReader) -> ArmFile:
     if repeats := len(rows) - len(first):
         notes.append(f"Skipped {repeats:,} exact repeat{'s' * (repeats > 1)} of an earlier row.")
     rows, arms = [row for row, _ in first.values()], [arm for _, arm in first.values()]
+    notes += note_lookalikes(first)
     try:
         change = offering(arms)
     except InvalidInput:

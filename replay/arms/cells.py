@@ -34,7 +34,7 @@ def read_cells(
 
     In a format that `is_typed`, text that looks like a number is still text.
     """
-    is_code = as_text or bool(ID_NAME.search(column))
+    is_code = as_text or column in table.codes or bool(ID_NAME.search(column))
     if (cells := table.frame[column]).dtype.is_nested():
         return _typed_lists(table, column, cells.list.drop_nulls().to_list(), is_code)
     if cells.dtype.is_numeric() and not is_code:

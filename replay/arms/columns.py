@@ -31,6 +31,7 @@ class ArmColumns(NamedTuple):
     ignore: Sequence[str] = ()
     text: Sequence[str] = ()
     lists: Sequence[str] = ()
+    header: bool | None = None
 
     def expected(self) -> list[str]:
         """Return the names that tell a header from a title above it."""
@@ -69,6 +70,7 @@ def assign_roles(
         raise InvalidInput(
             f"{path} has no column called 'id'; name the one that holds the ids with --id. "
             f"Its columns are {', '.join(map(repr, list(names)[:_NAMES_LISTED]))}"
+            "; if these are a row of data, give --no-header and --id 1"
         )
     found = {field: _find(path, free, ranks, field) for field, ranks in _TIME_NAMES.items()}
     times = {field: name for field, name in found.items() if name}

@@ -35,7 +35,7 @@ def read_rows(path: Path, given: ArmColumns) -> tuple[list[Row], list[str]]:
         text, notes = decode(path, content)
         if is_json(text):
             return _from_json(path, text, given, notes)
-    table = read_table(path, given.expected(), content)
+    table = read_table(path, given.expected(), content, given.header)
     return _from_table(table, given, is_typed=is_parquet(content))
 
 

@@ -67,7 +67,7 @@ def _load(source: str, options: DatasetOptions) -> Dataset:
         return bernoulli.from_means(source.partition(":")[2])
     path = Path(source).expanduser()
     if source and (path.suffix or path.name != source or path.is_file()):
-        from evenhand.replay.datasets.from_file import load_file  # polars is slow to import
+        from evenhand.replay.datasets.files import load_file  # polars is slow to import
 
         return load_file(path, options)
     raise unknown("dataset", source, [*BUILT_IN, f"{bernoulli.PREFIX}MEANS"])

@@ -1,10 +1,11 @@
 """What every dataset becomes: rows of features, and what each arm pays on each row."""
 
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -16,6 +17,28 @@ from evenhand.replay.datasets.payoffs import ArmSchedule, ClickModel
 
 _LONGEST_NAME = 48
 _ARM_NUMBER = re.compile(r"0|[1-9][0-9]{0,14}")
+_EARLIEST = 1e8  # as Unix seconds, in 1973; a smaller time is a count, or a date like 20240131
+
+
+class Timeline(NamedTuple):
+    """The visits that a file records, oldest first."""
+
+    rows: NDArray[np.int64]
+    seconds: NDArray[np.int64] | None  # Unix times, if all are known and in the past
+
+    @classmethod
+    def of(cls, rows: NDArray[np.integer[Any]], times: NDArray[Any]) -> "Timeline":
+        """Take times in any unit and order.
+
+        >>> Timeline.of(np.array([7, 8]), np.array([2e11, 1.5e11])).seconds.tolist()
+        [150000000, 200000000]
+        """
+        order = np.argsort(times, kind="stable")
+        rows, times = rows[order].astype(np.int64), times[order]
+        for per_second in (1, 10**3, 10**6, 10**9):
+            if times[0] / per_second > _EARLIEST and times[-1] / per_second <= time.time():
+                return cls(rows, (times // per_second).astype(np.int64))
+        return cls(rows, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +65,8 @@ class Dataset:
         What was done to the source, a sentence each, for the command to print.
     history_rows
         The rows whose users do not come. What pays on them is given beforehand, as interactions.
+    timeline
+        The rows in the order in which they come, if they are not drawn.
     defaults
         Fields of an `Experiment` that suit this dataset.
     generate, seed
@@ -60,6 +85,7 @@ class Dataset:
     facts: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     history_rows: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    timeline: Timeline | None = None
     defaults: Mapping[str, int] = field(default_factory=dict)
     generate: "Callable[[int], Dataset] | None" = None
     seed: int = 0

@@ -128,12 +128,11 @@ def classify(table: Table, name: str) -> NumericColumn | TextColumn | str:
         return "it is empty"
     if cells.n_unique() == 1:
         return "it has one value throughout"
-    if written.str.to_lowercase().is_in(list(BOOLEANS)).all():
-        truths = cells.str.to_lowercase().replace_strict(BOOLEANS, default=None)
+    if (truths := read_truths(cells)) is not None:
         return NumericColumn(truths.to_numpy())
     if _share(written, _DATE) >= _NEARLY_ALL:
         return "it holds dates"
-    if ID_NAME.search(name) or written.str.contains(r"^0\d+$").any():
+    if name in table.codes or ID_NAME.search(name) or written.str.contains(r"^0\d+$").any():
         return _text(table.ids(name), "codes")
 
     values, unreadable = table.try_numbers(name)
@@ -148,6 +147,14 @@ def classify(table: Table, name: str) -> NumericColumn | TextColumn | str:
     if len(values) > _FEW_VALUES and values.diff().slice(1).eq_missing(1).all():
         return "it only counts the rows"
     return NumericColumn(values.to_numpy())
+
+
+def read_truths(cells: pl.Series) -> pl.Series | None:
+    """Return a column of true and false, or yes and no, as 1 and 0. Return None for any other."""
+    written = without_missing(cells.unique()).drop_nulls().str.to_lowercase()
+    if written.is_empty() or not written.is_in(list(BOOLEANS)).all():
+        return None
+    return cells.str.to_lowercase().replace_strict(BOOLEANS, default=None)
 
 
 def _text(cells: pl.Series, kind: str) -> TextColumn | str:

@@ -21,7 +21,7 @@ _UNIT_SEPARATOR = "\x1f"
 _LINES_SAMPLED = 200
 
 
-def read_delimited(path: Path, text: str, expect: Collection[str]) -> Table:
+def read_delimited(path: Path, text: str, expect: Collection[str], header: bool | None) -> Table:
     if declared := re.match(r'(?i)"?sep=(.)"?\n', text):  # Excel's own hint
         separator, text = declared[1], text[declared.end() - 1 :]
     else:
@@ -36,7 +36,7 @@ def read_delimited(path: Path, text: str, expect: Collection[str]) -> Table:
     cells = fields.to_frame().select(
         pl.first().list.get(index, null_on_oob=True).alias(str(index)) for index in range(width)
     )
-    table = from_grid(path, cells, places, "line", expect, widths)
+    table = from_grid(path, cells, places, "line", expect, header, widths)
     return replace(table, separator=separator)
 
 

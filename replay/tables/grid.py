@@ -23,6 +23,7 @@ def from_grid(
     places: pl.Series,
     unit: str,
     expect: Collection[str],
+    says_header: bool | None,
     widths: pl.Series | None = None,
 ) -> Table:
     """Name the columns and keep the rows of data. `widths` counts each line's fields, if any."""
@@ -32,7 +33,8 @@ def from_grid(
     if not len(grid):
         return grid
     rows = grid.frame.head(_ROWS_SAMPLED).rows()
-    start, has_header = _find_start(rows, expect)
+    start, has_header = (0, False) if says_header is False else _find_start(rows, expect)
+    has_header = has_header or bool(says_header)
     header = rows[start] if has_header else [None] * cells.width
     notes = []
     if start:
@@ -47,6 +49,8 @@ def from_grid(
     if widths is not None and len(table):
         kept = places.is_in(table.places.implode())
         _check_widths(table, widths.filter(kept), header, widths.filter(filled)[start])
+    if has_header and says_header is None:
+        _check_header(table, header, f"{unit} {grid.places[start]}", notes)
 
     unnamed = "column {}" if has_header else "{}"
     named = {
@@ -100,6 +104,23 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
 
 def _numeric_columns(row: Row) -> set[int]:
     return {index for index, cell in enumerate(row) if cell and is_number(cell)}
+
+
+def _check_header(table: Table, header: Row, place: str, notes: list[str]) -> None:
+    """Doubt a header whose names are also values of their columns, as a row's would be."""
+    names = [(name, cells) for name, cells in zip(header, table.frame, strict=True) if name]
+    recurring = [name for name, cells in names if (cells == name).any()]
+    if not recurring:
+        return
+    doubt = f"{recurring[0]!r} is also a value in its column"
+    remedy = "If it is data, give --no-header"
+    # Numbers are a header only if they count up from 0, as pandas writes them.
+    if 2 * len(recurring) > len(names) and not all(is_number(name) for name, _ in names):
+        raise InvalidInput(
+            f"{table.path}, {place} could be a header or a row of data, since {doubt}. {remedy} "
+            "and name the columns 1, 2, 3 and so on, or put names above it. If not, give --header"
+        )
+    notes.append(f"Took {place} of {table.path.name} as the header, though {doubt}. {remedy}.")
 
 
 def _without_repeats(table: Table, header: Row, notes: list[str]) -> Table:

@@ -36,7 +36,7 @@ def is_json(text: str) -> bool:
 def read_parquet(path: Path, content: bytes) -> Table:
     with parquet_errors(path):
         frame = pl.read_parquet(BytesIO(content))
-        return _table(path, [part for column in frame for part in _unnested(column)], None, "row")
+        return _table(path, [part for column in frame for part in unnested(column)], None, "row")
 
 
 @contextmanager
@@ -125,10 +125,10 @@ def _text(value: Any) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value)
 
 
-def _unnested(column: pl.Series) -> Iterator[pl.Series]:
+def unnested(column: pl.Series) -> Iterator[pl.Series]:
     if column.dtype == pl.Struct:
         for part in column.struct.unnest():
-            yield from _unnested(part.alias(f"{column.name}.{part.name}"))
+            yield from unnested(part.alias(f"{column.name}.{part.name}"))
         return
     column = column.arr.to_list() if column.dtype == pl.Array else column
     is_numbers = isinstance(column.dtype, pl.List) and column.dtype.inner.is_numeric()

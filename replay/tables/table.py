@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.replay.tables import numbers
 from evenhand.replay.tables.numbers import COMMA, POINT
 
+TYPE_SUFFIX = re.compile(r"(?i):(token|float)(_seq)?$")  # of RecBole's names
 _LONGEST_ID = 256
 _PADDING = " \t\n\r\0\u200b\u3000"
 _ROWS_SAMPLED = 10_000
@@ -34,6 +35,8 @@ class Table:
         If false, the columns are named 1, 2, 3 and so on.
     separator
         Of the fields. Any but a comma leaves open that the writer uses decimal commas.
+    codes
+        The columns that the file declares to be names, even where they hold digits.
     notes
         What was skipped or assumed, a sentence each.
     """
@@ -44,6 +47,7 @@ class Table:
     unit: str
     has_header: bool = True
     separator: str = COMMA
+    codes: Collection[str] = ()
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -69,6 +73,8 @@ class Table:
         if found := self.find(name):
             return found
         hint = "" if self.has_header else " (it has no header, so its columns go by number)"
+        if self.has_header and name.isdecimal():
+            hint = " (columns go by number only if the file has no header)"
         raise InvalidInput(f"{self.path}: {unknown('column', name, self.frame.columns)}{hint}")
 
     def text(self, column: str) -> pl.Series:
@@ -143,8 +149,8 @@ def fold(name: str) -> str:
 
 
 def loosely(name: str) -> str:
-    """Make `User ID`, `user_id` and `userId` equal."""
-    return re.sub(r"[\s_.-]+", "", fold(name))
+    """Make `User ID`, `user_id`, `userId` and `user_id:token` equal."""
+    return re.sub(r"[\s_.-]+", "", TYPE_SUFFIX.sub("", fold(name)))
 
 
 def tidy(cells: pl.Expr) -> pl.Expr:

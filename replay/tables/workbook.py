@@ -21,7 +21,9 @@ def is_workbook(content: bytes) -> bool:
     return content.startswith(b"\xd0\xcf\x11\xe0")
 
 
-def read_workbook(path: Path, content: bytes, expect: Collection[str]) -> Table:
+def read_workbook(
+    path: Path, content: bytes, expect: Collection[str], header: bool | None
+) -> Table:
     """Read the sheet with the most expected columns; among equals, the largest."""
     try:
         workbook = fastexcel.read_excel(content)
@@ -45,7 +47,8 @@ def read_workbook(path: Path, content: bytes, expect: Collection[str]) -> Table:
 
     chosen = max(sheets, key=promise)
     cells = sheets.pop(chosen)
-    table = from_grid(path, cells, pl.int_range(1, len(cells) + 1, eager=True), "row", expect)
+    places = pl.int_range(1, len(cells) + 1, eager=True)
+    table = from_grid(path, cells, places, "row", expect, header)
     if sheets:
         table.notes.insert(0, f"Read the sheet {chosen!r}, and not {', '.join(map(repr, sheets))}.")
     return table

@@ -1,6 +1,6 @@
 """`evenhand datasets`, and the flags that every command with a dataset shares."""
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import pytest
@@ -50,10 +50,16 @@ def test_options_reach_a_child_process_unchanged():
         seen.append((source, rounds, options))
 
     options = DatasetOptions("--odd name", "u", "i", "r", -0.5, 7, Path("a b.csv"), 0.25, 0.8, "t")
-    assert None not in astuple(options)
+    options = replace(options, by_time=True, event_type=("buy", "add to cart"), header=False)
+    assert astuple(options).count(None) == 2  # the other shapes of file
     run(app, "x", "--rounds", "2", *options.as_flags())
     run(app, "y")
-    assert seen == [("x", 2, options), ("y", 1, DatasetOptions())]
+    run(
+        app,
+        "z",
+        *(others := DatasetOptions(interactions=True, matrix=True, header=True)).as_flags(),
+    )
+    assert seen == [("x", 2, options), ("y", 1, DatasetOptions()), ("z", 1, others)]
 
 
 def test_notes_leave_standard_output_to_json(capsys):

@@ -54,10 +54,10 @@ def test_without_times_a_history_goes_by_id(ratings):
     assert set(visitors(ratings(text, history=0.5, time="when"), visits=1)) == {"ann", "cy"}
 
 
-def test_times_are_read_only_for_a_history(ratings):
+def test_times_are_read_only_where_they_matter(ratings):
     text = RATINGS.replace("2024-03-02", "02/03/2024")
     assert len(ratings(text)) == 4
-    with pytest.raises(InvalidInput, match="line 3: '02/03/2024' in column 'date' is not clearly"):
+    with pytest.raises(InvalidInput, match="line 3: '02/03/2024' in column 'date' could have"):
         ratings(text, history=0.5)
     with pytest.raises(InvalidInput, match="leaves nobody in the history"):
         ratings(history=0.1)

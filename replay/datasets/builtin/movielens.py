@@ -56,5 +56,5 @@ MOVIELENS = PublishedSource(
     size="943 users, 100 arms, or all 1,682 films with their genres",
     credit="GroupLens; Harper and Konstan (2015)",
     terms="research only; no redistribution",
-    options=("threshold", "items", "history"),
+    options=("threshold", "items", "history", "by_time"),
 )

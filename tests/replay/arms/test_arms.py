@@ -246,3 +246,28 @@ def test_odd_cells_are_refused_or_lose_no_arm(read, names, cells, flag):
     content = "id\t{}\t{}\na\t{}\t{}\nb\t{}\t{}\n".format(*names, *cells)
     with suppress(InvalidInput):
         assert read(content, "America/New_York", **{flag: names[:1]}).change.offer == ["a", "b"]
+
+
+def test_recboles_item_file(read):
+    file = read("item_id:token\tyear:token\tclass:token_seq\tprice:float\n1\t1995\t3 14\t2.5\n")
+    features = {"year": "1995", "class": ["3", "14"], "price": 2.5}
+    assert file.arms == [{"id": "1", "features": features}]
+
+
+def test_a_list_with_no_header_keeps_its_first_arm(read):
+    with pytest.raises(InvalidInput, match="give --no-header and --id 1"):
+        read("boots\nhat\n")
+    assert [arm["id"] for arm in read("boots\nhat\n", id="1", header=False).arms] == [
+        "boots",
+        "hat",
+    ]
+
+
+def test_ids_that_differ_only_in_case_or_spaces_are_flagged(read):
+    file = read(lines({"id": "Boots"}, {"id": "boots "}, {"id": "hat"}))
+    assert len(file.arms) == 3 and "stay separate: 'Boots' and 'boots '." in " ".join(file.notes)
+
+
+@pytest.mark.parametrize(("clock", "hour"), [("12:00 AM", 0), ("9:00:00 am", 9), ("9:00PM", 21)])
+def test_a_twelve_hour_clock(clock, hour):
+    assert TimeReader("UTC").read(f"1970-01-01 {clock}", "expires") == hour * 3600
