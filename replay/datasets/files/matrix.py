@@ -80,13 +80,13 @@ def _arm_columns(table: Table, options: DatasetOptions) -> tuple[list[str], dict
     return arms, {"user": user} if user else {}
 
 
-def _count_rewards(table: Table, column: str) -> float:
+def _count_rewards(table: Table, column: str) -> int:
     if table.frame[column].dtype.is_nested():
         return 0
     if read_truths(table.text(column)) is not None:
         return len(table)
     values, unreadable = table.try_numbers(column)
-    return (values.fill_null(0).is_between(0, 1) & ~unreadable).sum()
+    return int((values.fill_null(0).is_between(0, 1) & ~unreadable).sum())
 
 
 def _rewards(table: Table, arm: str, threshold: float | None) -> pl.Series:
