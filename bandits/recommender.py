@@ -12,12 +12,12 @@ from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.catalogue.change import DEFAULT_MAX_ARMS, CatalogueChange, offering
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.inputs.ids import as_id, as_ids
+from evenhand.bandits.inputs.ids import as_id, as_ids, optional_id
 from evenhand.bandits.inputs.interactions import read_interactions
-from evenhand.bandits.inputs.plain import plain
-from evenhand.bandits.inputs.rewards import Aggregate, resolve_reward, scale_reward
+from evenhand.bandits.inputs.plain import plain, plain_row
+from evenhand.bandits.inputs.rewards import Aggregate, plain_reward, resolve_reward, scale_reward
 from evenhand.bandits.inputs.rules import Rules, parse_rules
-from evenhand.bandits.inputs.times import Time, as_time
+from evenhand.bandits.inputs.times import Time, optional_time
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import FeedbackSignal, JoinConfig, RewardJoin
 from evenhand.bandits.metrics.measures import Measures, UnservedRule, measure
@@ -106,7 +106,7 @@ class Recommender:
             max_shows=plain(max_shows),
             skip_rewarded=plain(skip_rewarded),
             aggregate=aggregate,
-            reward_events={} if reward_events is None else reward_events,
+            reward_events={} if reward_events is None else plain_reward(reward_events),
         )
         self._lock = RLock()  # guards all the state; a log's generator may call back in
         self._save_lock = RLock()  # keeps saves in order, while the disk holds up no decision
@@ -142,18 +142,19 @@ class Recommender:
         time: Time | None = None,
     ) -> Decision:
         """Choose `slots` arms, within the rules. An open decision's id returns that decision."""
-        user, options = None if user is None else as_id(user, "user"), self._options
+        user, id, options = optional_id(user, "user"), optional_id(id, "id"), self._options
+        features = None if features is None else plain_row(features)
         rules = parse_rules(
             where,
             exclude,
             pinned,
-            options.max_shows if max_shows is None else plain(max_shows),
-            options.skip_rewarded if skip_rewarded is None else skip_rewarded,
-            min_slots if min_slots is None else plain(min_slots),
+            options.max_shows if max_shows is None or plain(max_shows) is None else max_shows,
+            options.skip_rewarded if plain(skip_rewarded) is None else skip_rewarded,
+            min_slots,
         )
-        given = None if time is None else as_time(time, "time")
+        given = None if time is None else optional_time(time, "time")
         with self._lock:
-            id = self._new_id() if id is None else as_id(id, "id")
+            id = self._new_id() if id is None else id
             key, join, partition = id.encode(), self._join, self._partition
             if key in join.rounds:
                 return self._repeat(id, user)
@@ -188,6 +189,7 @@ class Recommender:
     ) -> bool:
         """Count what a decision earned; for a list, by arm. False if it was late or a repeat."""
         key, options, name = as_id(id, "id").encode(), self._options, ""
+        reward = plain_reward(reward)
         if reward is None or event is not None or arm is not None:
             reward, name = resolve_reward(reward, event, arm, options.reward_events)
         with self._lock:
@@ -225,7 +227,7 @@ class Recommender:
 
     def scores(self, user: Id | None = None, features: Features | None = None) -> dict[str, float]:
         """Return each offered arm's index, of which the highest is chosen. Changes nothing."""
-        user = None if user is None else as_id(user, "user")
+        user, features = optional_id(user, "user"), plain_row(features)
         with self._lock:
             arms = self._registry.catalogue.arms
             now = self._host.clock.now(clock.time) if arms.has_lifetimes else None

@@ -18,6 +18,7 @@ from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.inputs.ids import as_id
+from evenhand.bandits.inputs.plain import plain_row
 from evenhand.bandits.inputs.rules import MAX_SLOTS, Rules
 from evenhand.bandits.numeric.layout import Ints
 
@@ -59,8 +60,8 @@ def read_eligible(catalogue: Catalogue, eligible: Any, time: float | None = None
                 continue
             else:
                 new[arm] = None
-            if is_object and item.get("features") is not None:
-                features[arm] = item["features"]
+            if is_object and (own := plain_row(item.get("features"))) is not None:
+                features[arm] = own
     for arm in arms.retired.keys() & rows.keys() if arms.retired else ():
         del rows[arm]
     return NamedArms(array("q", rows.values()).tobytes(), list(new), features)

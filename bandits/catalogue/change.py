@@ -11,8 +11,9 @@ from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.inputs.attributes import Attributes, attributes_of
 from evenhand.bandits.inputs.features import FeatureRules, flatten
 from evenhand.bandits.inputs.ids import as_id, as_ids
+from evenhand.bandits.inputs.plain import plain, plain_row
 from evenhand.bandits.inputs.rules import MAX_SLOTS
-from evenhand.bandits.inputs.times import as_time
+from evenhand.bandits.inputs.times import optional_time
 
 DEFAULT_MAX_ARMS = 10_000
 MaxArms = Annotated[int, Meta(ge=1, le=10_000_000)]
@@ -121,13 +122,13 @@ def offering(
         for name in item:  # or a misspelt `expires` would offer the arm for good
             if name not in _ARM_FIELDS:
                 raise unknown("field of an arm", str(name), _ARM_FIELDS, "arms")
-        arm, features = as_id(item.get("id"), "arms"), item.get("features")
+        arm, features = as_id(item.get("id"), "arms"), plain_row(item.get("features"))
         change.offer.append(arm)
         if features if isinstance(features, Mapping) else features is not None:
             change.describe(arm, features, FeatureRules(), columns)
         given = {"published": item.get("published"), "expires": item.get("expires")}
         start, end = (
-            None if (time := shared if own is None else own) is None else as_time(time, field)
+            optional_time(shared if plain(own) is None else own, field)
             for (field, own), shared in zip(given.items(), (published, expires), strict=True)
         )
         if start is not None and end is not None and end <= start:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import xxhash
 
 from evenhand.bandits.inputs.features import MAX_DEPTH
+from evenhand.bandits.inputs.plain import plain
 
 Value = str | float  # true is 1, and false is 0
 Attributes = dict[str, list[Value]]
@@ -43,8 +43,7 @@ def attributes_from_columns(flat: Mapping[str, float]) -> Attributes:
 
 def as_value(value: Any) -> Value | None:
     """Return text or a finite number in the form that is compared, and None for all else."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    value = plain(value)
     if isinstance(value, str):
         return shortened(value)
     is_number = isinstance(value, int | float) and abs(value) < 1e300
@@ -59,10 +58,9 @@ def shortened(text: str) -> str:
 
 
 def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Value]]:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    if (plain := as_value(value)) is not None:
-        yield name, plain
+    value = plain(value)
+    if (leaf := as_value(value)) is not None:
+        yield name, leaf
     elif depth >= MAX_DEPTH:
         return
     elif isinstance(value, Mapping):
@@ -71,5 +69,5 @@ def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Value]]:
     elif isinstance(value, list | tuple):
         is_vector = len(value) > _LONGEST_NUMBER_LIST
         for item in () if is_vector and set(map(type, value)) <= {int, float} else value:
-            if not is_vector or isinstance(item, str | Mapping):
+            if not is_vector or isinstance(plain(item), str | Mapping):
                 yield from _leaves(name, item, depth + 1)

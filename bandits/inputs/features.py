@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import msgspec
-import numpy as np
 import xxhash
 
 from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.inputs.plain import ALREADY_PLAIN, plain
 from evenhand.bandits.inputs.vectors import as_vector, project
 
 MAX_DEPTH = 8
@@ -20,7 +20,7 @@ KEPT_OF_NAME = _LONGEST_NAME - 17  # of a longer name, before the hash of it all
 _LONGEST_PREFIX = 400  # up to here, hashing each name afresh is the quicker way
 # Built once, with the plain types first: these checks are most of the cost of flattening.
 _NUMBERS, _LISTS, _MAPPINGS = (int, float), (list, tuple), (dict, Mapping)
-_NAMED, _NUMPY = (str, *_MAPPINGS), (np.generic, np.ndarray)
+_NAMED = (str, *_MAPPINGS)
 # Python's stand-in for a byte that did not decode. Once in the state, it could never be stored.
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -109,12 +109,13 @@ def _flatten(
             # Another name, so that what was learned on the raw scale is not applied to this one.
             name, value = f"log({name})", signed_log(value)
         if not -MAX_VALUE <= value <= MAX_VALUE:
+            if value != value:  # NaN, which is missing
+                return
             raise _out_of_range(_column_name(name), value)
         if value:
             flat[_column_name(name)] = float(value)
-    elif isinstance(value, _NUMPY):
-        plain = float(value) if isinstance(value, np.floating) else value.tolist()
-        _flatten(name, plain, depth, rules, vectors, flat)
+    elif type(value) not in ALREADY_PLAIN and (like := plain(value)) is not value:
+        _flatten(name, like, depth, rules, vectors, flat)
     elif depth >= MAX_DEPTH:
         raise InvalidInput(f"features are nested more than {MAX_DEPTH} deep", "features")
     elif isinstance(value, _LISTS):
@@ -126,7 +127,7 @@ def _flatten(
         ):
             return
         for place, item in enumerate(value):
-            has_place = type(item) in _NUMBERS or not isinstance(item, _NAMED)
+            has_place = type(item) in _NUMBERS or not isinstance(item := plain(item), _NAMED)
             _flatten(
                 name + f"[{place}]" if has_place else name, item, depth + 1, rules, vectors, flat
             )
@@ -175,8 +176,6 @@ def _as_prefix(name: str | _LongName, rules: FeatureRules) -> str | _LongName:
 def _out_of_range(name: str, value: float) -> InvalidInput:
     shown = "huge" if isinstance(value, int) and abs(value) >= 1e30 else value
     problem = f"feature {name!r} is {shown}, not a number within ±1e6"
-    if value != value:
-        return InvalidInput(f"{problem}; a missing value is null (None)", "features")
     remedy = "rescale it, or in a worker's settings list it under `ignore` or `log` in [features]"
     return InvalidInput(f"{problem}; {remedy}", "features")
 

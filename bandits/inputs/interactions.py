@@ -40,10 +40,7 @@ def _table_columns(table: Any) -> tuple[list[Any], list[Any]]:
     names = list(table if isinstance(table, Mapping) else table.columns)
     if "user" not in names or "arm" not in names:
         raise InvalidInput(f"{_WANTED}; this one has {names!r:.100}", "interactions")
-    users, arms = (
-        column.to_list() if hasattr(column, "to_list") else plain(column)
-        for column in (table["user"], table["arm"])
-    )
+    users, arms = plain(table["user"]), plain(table["arm"])
     if not all(isinstance(each, list | tuple) for each in (users, arms)) or len(users) != len(arms):
         raise InvalidInput("user and arm must be columns of the same length", "interactions")
     return users, arms
@@ -52,7 +49,8 @@ def _table_columns(table: Any) -> tuple[list[Any], list[Any]]:
 def _pair_columns(pairs: Iterable[Any]) -> tuple[list[Any], list[Any]]:
     users: list[Any] = []
     arms: list[Any] = []
-    for pair in pairs:
+    for given in pairs:
+        pair = given if isinstance(given, tuple) else plain(given)
         if isinstance(pair, tuple | list) and len(pair) == 2:
             user, arm = pair
         elif isinstance(pair, Mapping):

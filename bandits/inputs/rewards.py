@@ -5,10 +5,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.inputs.ids import as_id
+from evenhand.bandits.inputs.ids import as_id, optional_id
+from evenhand.bandits.inputs.plain import plain, plain_row
 
 Reward = float | dict[str, float]  # for a list, by arm
 Aggregate = Literal["first", "sum", "max"]  # how several rewards for one arm of a decision combine
+
+
+def plain_reward(given: Any) -> Any:
+    """Take a reward from Python. Of rewards by arm, one that is missing is left out.
+
+    >>> plain_reward({7.0: 1, 8.0: math.nan})
+    {'7': 1}
+    """
+    if isinstance(given, int | float):
+        return plain(given)
+    if not isinstance(reward := plain_row(given), Mapping):
+        return reward
+    by_arm = {as_id(arm, "reward"): plain(value) for arm, value in reward.items()}
+    return {arm: value for arm, value in by_arm.items() if value is not None} or by_arm
 
 
 @overload
@@ -44,7 +59,7 @@ def resolve_reward(
     >>> resolve_reward(None, "click", "boots", {"click": 0.2})
     ({'boots': 0.2}, 'click')
     """
-    name = "" if event is None or event == "" else as_id(event, "event")
+    name = "" if plain(event) in (None, "") else as_id(event, "event")
     if reward is None:
         if not name:
             raise InvalidInput("give a reward, rewards by arm, or the name of an event", "reward")
@@ -52,11 +67,11 @@ def resolve_reward(
             problem = unknown("event", name, reward_events)
             raise InvalidInput(f"{problem} (list it in reward_events, or give a reward)", "event")
         reward = reward_events[name]
-    if arm is None:
+    if (arm := optional_id(arm, "arm")) is None:
         return reward, name
     if isinstance(reward, dict):
         raise InvalidInput("give either arm, or rewards by arm", "arm")
-    return {as_id(arm, "arm"): reward}, name
+    return {arm: reward}, name
 
 
 def check_reward_events(reward_events: Mapping[str, float], low: float, high: float) -> None:

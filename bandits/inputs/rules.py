@@ -8,6 +8,7 @@ import msgspec
 from evenhand.bandits.errors import InvalidInput, unknown
 from evenhand.bandits.inputs.attributes import Value, as_value, shortened
 from evenhand.bandits.inputs.ids import as_ids
+from evenhand.bandits.inputs.plain import plain
 
 MAX_SLOTS = 256
 _MOST_FEATURES, _MOST_VALUES = 64, 1000  # in one `where`
@@ -43,18 +44,21 @@ def parse_rules(
     min_slots: Any = None,
 ) -> Rules | None:
     """Check what a caller gave. Return None if that is no rule at all."""
-    if where is exclude is pinned is max_shows is min_slots is None and not skip_rewarded:
+    if where is exclude is pinned is max_shows is min_slots is None and (
+        skip_rewarded is None or skip_rewarded is False
+    ):
         return None
+    skip_rewarded = plain(skip_rewarded)
     if skip_rewarded not in (None, True, False):
         problem = f"skip_rewarded must be true or false, got {skip_rewarded!r:.60}"
         raise InvalidInput(problem, "skip_rewarded")
     return Rules(
-        where={} if where is None else _parse_where(where),
-        exclude=[] if exclude is None else as_ids(exclude, "exclude"),
-        pinned=[] if pinned is None else as_ids(pinned, "pinned"),
-        max_shows=_whole_number(max_shows, "max_shows", 1, 10**9),
+        where={} if plain(where) is None else _parse_where(where),
+        exclude=[] if plain(exclude) is None else as_ids(exclude, "exclude"),
+        pinned=[] if plain(pinned) is None else as_ids(pinned, "pinned"),
+        max_shows=_whole_number(plain(max_shows), "max_shows", 1, 10**9),
         skip_rewarded=bool(skip_rewarded),
-        min_slots=_whole_number(min_slots, "min_slots", 0, MAX_SLOTS),
+        min_slots=_whole_number(plain(min_slots), "min_slots", 0, MAX_SLOTS),
     )
 
 
@@ -81,8 +85,7 @@ def _parse_condition(name: str, given: Any) -> Condition:
     while isinstance(given, Mapping) and given.keys() == {"not"}:
         given, negated = given["not"], not negated
     if not isinstance(given, Mapping):
-        listed = given.tolist() if hasattr(given, "tolist") else given
-        listed = listed if isinstance(listed, list | tuple | set | frozenset) else [listed]
+        listed = listed if isinstance(listed := plain(given), list | tuple) else [listed]
         values = [value for each in listed if (value := as_value(each)) is not None]
         if len(values) == len(listed):
             return Condition(any_of=values, negated=negated)

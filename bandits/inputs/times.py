@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.inputs.plain import plain
 
 Time = float | str | datetime
 
@@ -18,10 +19,10 @@ def as_time(value: Any, field: str) -> float:
     >>> as_time("1970-01-01T01:01:00+01:00", "time")
     60.0
     """
-    time = value
-    if isinstance(value, str):
+    time = plain(value)
+    if isinstance(time, str):
         with suppress(ValueError):
-            time = datetime.fromisoformat(value)
+            time = datetime.fromisoformat(time)
     if isinstance(time, datetime):
         if time.tzinfo is None:
             raise InvalidInput(f"{field} needs a time zone, such as Z, got {value!r:.60}", field)
@@ -31,3 +32,8 @@ def as_time(value: Any, field: str) -> float:
     hint = "; it looks like milliseconds" * (isinstance(time, int | float) and abs(time) >= _LATEST)
     problem = f"{field} takes Unix seconds or ISO 8601 text with a zone, got {value!r:.60}{hint}"
     raise InvalidInput(problem, field)
+
+
+def optional_time(value: Any, field: str) -> float | None:
+    """As `as_time`, but None for a value that is missing."""
+    return None if value is None or plain(value) is None else as_time(value, field)

@@ -14,6 +14,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from evenhand.bandits.inputs.plain import plain
+
 # The names of the columns that all vectors share. A narrower projection uses the first of them.
 VECTOR_COLUMNS = tuple(f"(vector)[{place}]" for place in range(24))
 
@@ -28,15 +30,25 @@ _ITEMS = (int, float, np.integer, np.floating, np.bool_, NoneType)
 
 
 def as_vector(items: Sequence[Any], largest: float) -> NDArray[np.float64] | None:
-    """Return the items, with 0 for a null, if all are numbers within ±`largest`."""
+    """Return the items, with 0 for a missing one, if all are numbers within ±`largest`."""
     kinds = set(map(type, items))
-    if not all(issubclass(kind, _ITEMS) for kind in kinds):
+    if str not in kinds and not _are_numbers(kinds):
+        items = [*map(plain, items)]
+        kinds = set(map(type, items))
+    if not _are_numbers(kinds):
         return None
     try:
         numbers = np.array([item or 0 for item in items] if NoneType in kinds else items, float)
     except OverflowError:
         return None
-    return numbers if np.abs(numbers).max() <= largest else None
+    if math.isnan(size := np.abs(numbers).max()):
+        numbers[np.isnan(numbers)] = 0
+        size = np.abs(numbers).max()
+    return numbers if size <= largest else None
+
+
+def _are_numbers(kinds: set[type]) -> bool:
+    return all(issubclass(kind, _ITEMS) and kind is not np.timedelta64 for kind in kinds)
 
 
 def project(name: str, numbers: NDArray[np.float64], width: int, length: float) -> list[float]:

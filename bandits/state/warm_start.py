@@ -8,9 +8,9 @@ import xxhash
 
 from evenhand.bandits.catalogue.change import CatalogueChange
 from evenhand.bandits.errors import InvalidInput
-from evenhand.bandits.inputs.ids import as_id
-from evenhand.bandits.inputs.plain import plain
-from evenhand.bandits.inputs.rewards import scale_reward
+from evenhand.bandits.inputs.ids import as_id, optional_id
+from evenhand.bandits.inputs.plain import plain, plain_row
+from evenhand.bandits.inputs.rewards import plain_reward, scale_reward
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.state.partition import Partition
 
@@ -39,22 +39,26 @@ def learn_log(
 def _logged_round(
     partition: Partition, row: Any, reward_range: tuple[float, float]
 ) -> PendingDecision:
+    row = plain_row(row)
     if not isinstance(row, Mapping) or not isinstance(plain(row.get("arms")), list | tuple):
         raise InvalidInput("it must be a mapping with a list of arms", "arms")
-    arms = [as_id(arm, "arms") for arm in row["arms"]]
+    arms = [as_id(arm, "arms") for arm in plain(row["arms"])]
     if not arms or len(set(arms)) < len(arms):
         raise InvalidInput("arms must list at least one arm, and none twice", "arms")
     if (its := plain(row.get("reward_range"))) not in (None, reward_range, list(reward_range)):
         problem = f"it was read with reward_range={its}; give read_log the Recommender's"
         raise InvalidInput(f"{problem} {reward_range}", "reward")
-    user = None if row.get("user") is None else as_id(row["user"], "user")
-    earned = row.get("reward") if row.get("rewards") is None else row["rewards"]
+    user = optional_id(row.get("user"), "user")
+    if (earned := plain_reward(row.get("rewards"))) is None:
+        earned = plain_reward(row.get("reward"))
     reward = scale_reward(earned, *reward_range)
     [(label, policy)], registry = partition.policies.items(), partition.registry
-    _add_arms(partition, arms, row.get("arm_features") or {})
-    features = {} if row.get("features") is None else row["features"]
+    _add_arms(partition, arms, plain(row.get("arm_features")) or {})
+    features = {} if (given := plain_row(row.get("features"))) is None else given
     x = registry.grow_and_encode(features, policy.model, len(arms))
-    return partition.logged_round(label, user, x, arms, plain(row.get("propensities")), reward)
+    if isinstance(propensities := plain(row.get("propensities")), list | tuple):
+        propensities = [*map(plain, propensities)]
+    return partition.logged_round(label, user, x, arms, propensities, reward)
 
 
 def _add_arms(partition: Partition, arms: list[str], described: Any) -> None:

@@ -8,6 +8,7 @@ from msgspec import Raw
 from evenhand.bandits.catalogue.change import as_objects, offering
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.ids import as_ids
+from evenhand.bandits.inputs.plain import plain_row
 from evenhand.streams.client.encoding import as_json
 from evenhand.streams.events import MAX_EVENT_BYTES, ArmEvent, Feedback, encode
 
@@ -38,7 +39,7 @@ def _describe(arm: Mapping[str, Any], published: Any, expires: Any) -> tuple[byt
     change = offering([arm], published, expires)
     [id] = change.offer
     start, end = change.lifetimes.get(id, (None, None))
-    item = as_json(id=id, features=arm.get("features"), published=start, expires=end)
+    item = as_json(id=id, features=plain_row(arm.get("features")), published=start, expires=end)
     if len(item) > _MAX_ARM_BYTES:
         raise InvalidInput(f"the arm {id!r} has {len(item):,} bytes; the limit is 256 KiB", "size")
     return item, max(len(item), len(encode(change)) // _CHANGE_RATIO)

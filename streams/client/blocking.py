@@ -10,12 +10,12 @@ from typing import Any, Self, TypeVar
 
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import Failure, InvalidInput
-from evenhand.bandits.inputs.ids import as_id
+from evenhand.bandits.inputs.ids import as_id, optional_id
 from evenhand.bandits.inputs.interactions import read_interactions
-from evenhand.bandits.inputs.plain import plain
-from evenhand.bandits.inputs.rewards import resolve_reward, scale_reward
+from evenhand.bandits.inputs.plain import plain, plain_row
+from evenhand.bandits.inputs.rewards import plain_reward, resolve_reward, scale_reward
 from evenhand.bandits.inputs.rules import Rules, parse_rules
-from evenhand.bandits.inputs.times import Time, as_time
+from evenhand.bandits.inputs.times import Time, optional_time
 from evenhand.streams.client.arm_batches import arm_batches
 from evenhand.streams.client.cache import DecisionKey
 from evenhand.streams.client.deadline import Deadline
@@ -111,23 +111,22 @@ class Client:
         A `deferred` decision teaches nothing unless it is activated.
         """
         deadline = Deadline(self._timeout)
-        given = where, exclude, pinned, plain(max_shows), skip_rewarded, plain(min_slots)
-        rules = parse_rules(*given) or Rules()
+        rules = parse_rules(where, exclude, pinned, max_shows, skip_rewarded, min_slots) or Rules()
         event = as_json(
-            id=uuid.uuid4().hex if id is None else as_id(id, "id"),
-            user=None if user is None else as_id(user, "user"),
-            features=features,
+            id=optional_id(id, "id") or uuid.uuid4().hex,
+            user=optional_id(user, "user"),
+            features=plain_row(features),
             eligible=eligible,
             slots=slots,
             where=where,
             exclude=rules.exclude or None,
             pinned=rules.pinned or None,
             max_shows=rules.max_shows,
-            skip_rewarded=None if skip_rewarded is None else rules.skip_rewarded,
+            skip_rewarded=None if plain(skip_rewarded) is None else rules.skip_rewarded,
             min_slots=rules.min_slots,
-            time=None if time is None else as_time(time, "time"),
+            time=optional_time(time, "time"),
             policy=policy,
-            deferred=deferred or None,
+            deferred=plain(deferred) or None,
         )
         return self._call(self._decide, decode_context(event), event, deadline)
 
@@ -144,15 +143,16 @@ class Client:
 
         It returns once Kafka has the reward. `user` is needed only if several users have the id.
         """
-        return self._call(self._reward, id, user, reward, event, arm, Deadline(self._timeout))
+        given = optional_id(user, "user"), plain_reward(reward), event, optional_id(arm, "arm")
+        return self._call(self._reward, id, *given, Deadline(self._timeout))
 
     def activate(self, id: Id, *, user: Id | None = None) -> None:
         """Say that a deferred decision was shown."""
-        self._call(self._activate, id, user, Deadline(self._timeout))
+        self._call(self._activate, id, optional_id(user, "user"), Deadline(self._timeout))
 
     def cancel(self, id: Id, *, user: Id | None = None) -> None:
         """Say that a decision was never shown, so that nothing is learned from it."""
-        self._call(self._cancel, id, user, Deadline(self._timeout))
+        self._call(self._cancel, id, optional_id(user, "user"), Deadline(self._timeout))
 
     def add_arms(
         self,

@@ -1,37 +1,47 @@
 """A caller's Python values as JSON."""
 
 import json
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from typing import Any
 
 from evenhand.bandits.errors import InvalidInput
+from evenhand.bandits.inputs.plain import plain
 
 
 def as_json(**fields: Any) -> bytes:
     """Encode an object of the fields that are not None.
 
-    This uses the standard library, which refuses a NaN that msgspec would turn into null.
+    This uses the standard library, which refuses an infinity that msgspec would turn into null.
     """
     members = []
     for name, value in fields.items():
         try:
-            if value is not None:
-                members.append(f'"{name}":{_encode(value)}'.encode())
+            if (value := plain(value)) is not None:
+                members.append(f'"{name}":{_as_text(value)}'.encode())
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidInput(f"{name} cannot be sent as JSON: {error}", name) from None
     return b"{%b}" % b",".join(members)
 
 
-def _plain(value: Any) -> Any:
+def _as_text(value: Any) -> str:
+    try:
+        return _encode(value)
+    except (TypeError, ValueError):  # most values need no copy
+        return _encode(_plain_copy(value))
+
+
+def _plain_copy(given: Any) -> Any:
+    value = plain(given)
     if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Set):
-        return sorted(value, key=repr)  # its own order differs from one process to the next
-    if hasattr(value, "tolist"):  # numpy's numbers and arrays
-        return value.tolist()
+        return {
+            key if isinstance(key, str | int) else str(key): _plain_copy(inner)
+            for key, inner in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [*map(_plain_copy, value)]
+    if value is None or isinstance(value, str | int | float):
+        return value
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-_encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
-).encode
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode

@@ -39,7 +39,7 @@ def test_an_arm_is_offered_from_published_until_expires_in_any_form_of_time():
         ({"expires": "2030-01-01T00:00"}, "needs a time zone"),
         ({"expires": 1_767_225_600_000}, "milliseconds"),
         ({"published": "soon"}, "ISO 8601"),
-        ({"published": float("nan")}, "ISO 8601"),
+        ({"published": float("inf")}, "ISO 8601"),
         ({"published": 5, "expires": 5}, "expires before"),
     ],
 )

@@ -17,7 +17,7 @@ def saved(recommender, path):
     ("request_", "cause"),
     [
         ({"features": {"new": 1, "time": 1767225600}}, "'time'"),
-        ({"features": {"new": float("nan")}}, "'new'"),
+        ({"features": {"new": float("inf")}}, "'new'"),
         ({"features": {"city": "caf\udce9"}}, "Unicode"),
         ({"user": "caf\udce9"}, "Unicode"),
         ({"features": [1, 2]}, "features must be an object"),

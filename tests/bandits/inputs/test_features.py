@@ -40,7 +40,7 @@ def test_every_kind_of_value_gets_its_column():
     }
 
 
-@pytest.mark.parametrize("value", [1e200, 1767225600, -1e7, math.nan, math.inf, [10**5000], {1}])
+@pytest.mark.parametrize("value", [1e200, 1767225600, -1e7, math.inf, [10**5000], b"1"])
 def test_a_value_that_would_spoil_the_model_is_refused_by_name(value):
     with pytest.raises(InvalidInput, match=r"'when\.at\b"):
         flatten({"when": {"at": value}}, NO_RULES)

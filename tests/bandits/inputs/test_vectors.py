@@ -68,7 +68,7 @@ def test_rules_reach_a_vector_and_its_places():
     assert len(flat({"v": NUMBERS}, ignore=("v[7]",))) == 98
 
 
-@pytest.mark.parametrize("value", [math.nan, -math.inf, 2e6, 10**400])
+@pytest.mark.parametrize("value", [-math.inf, 2e6, 10**400])
 def test_a_bad_number_in_a_vector_is_refused_by_its_place(value):
     with pytest.raises(InvalidInput, match=r"'v\[100\]'"):
         flat({"v": [*NUMBERS, value]})

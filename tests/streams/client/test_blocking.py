@@ -4,9 +4,12 @@ import asyncio
 import inspect
 import subprocess
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from evenhand import Client, InvalidInput, Recommender
@@ -74,11 +77,25 @@ def test_it_goes_by_the_workers_wait_and_range_and_not_its_own(shop):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"features": {"x": np.nan}}, {"features": {"x": object()}}, {"slots": 1.5}, {"id": ""}]
+    "bad", [{"features": {"x": np.inf}}, {"features": {"x": object()}}, {"slots": 1.5}, {"id": ""}]
 )
 def test_what_cannot_be_sent_is_refused_by_name(client, bad):
     with pytest.raises(InvalidInput, match=next(iter(bad))):
         client.decide(**bad)
+
+
+def test_it_takes_values_from_a_data_frame_or_a_database(shop, client):
+    id, gone = uuid.uuid4(), dict.fromkeys(["time", "exclude", "max_shows", "skip_rewarded"], pd.NA)
+    row = pd.Series(
+        {"age": np.nan, "paid": Decimal("0.5"), "likes": {"b", "a"}, "by": {id: pd.NaT}}
+    )
+    decision = client.decide(np.nan, row, id=id, eligible={Decimal(7), 8.0}, slots=2, **gone)
+    assert (decision.id, decision.user, sorted(decision.arms)) == (str(id), None, ["7", "8"])
+    assert client.reward(id, {7.0: Decimal(1), 8: pd.NA}, user=pd.NA, arm=np.nan, event=pd.NA)
+    [sent] = [event for event in shop.events("contexts") if event["id"] == str(id)]
+    expected = {"age": None, "paid": 0.5, "likes": ["a", "b"], "by": {str(id): None}}
+    assert sent["features"] == expected
+    assert {"id": str(id), "rewards": {"7": 1}} in shop.events("rewards")
 
 
 def test_a_wrong_name_and_a_closed_client_say_so(shop):
