@@ -5,11 +5,12 @@ It keeps nothing of its own but the live page's curves, so a restart gives the s
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 
 from prometheus_client import CollectorRegistry
 
-from evenhand.agents.role_process import probes, serve_until_stopped
+from evenhand.agents.role_process import Duties, run_roles
 from evenhand.bandits.metrics.measures import PolicyMeasures
 from evenhand.bandits.metrics.off_policy.shadow_estimate import ShadowEstimate
 from evenhand.bandits.metrics.requests import RequestCounts
@@ -70,17 +71,28 @@ class Monitor:
         )
 
 
-async def run_monitor(settings: Settings, port: int) -> None:
-    with plain_errors(settings):
-        share_reader = ShareReader(settings, ensure_topics(settings))
-    monitor, registry = Monitor(settings, share_reader), CollectorRegistry()
-    monitor.refresh()
-    rule = settings.unserved_rule()
-    registry.register(
-        QualityCollector(
-            settings.name, lambda: monitor.policy_measures, rule, lambda: monitor.serving
+class MonitorRole:
+    def __init__(self, settings: Settings) -> None:
+        with plain_errors(settings):
+            share_reader = ShareReader(settings, ensure_topics(settings))
+        monitor = self._monitor = Monitor(settings, share_reader)
+        monitor.refresh()
+        self.routes, self.registry = monitor.page.routes(), CollectorRegistry()
+        rule = settings.unserved_rule()
+        self.registry.register(
+            QualityCollector(
+                settings.name, lambda: monitor.policy_measures, rule, lambda: monitor.serving
+            )
         )
-    )
-    registry.register(ShadowCollector(settings.name, lambda: monitor.shadows))
-    async with probes(settings, port, lambda: True, registry, monitor.page.routes()):
-        await serve_until_stopped(monitor.follow())
+        self.registry.register(ShadowCollector(settings.name, lambda: monitor.shadows))
+
+    def is_ready(self) -> bool:
+        return True
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Duties]:
+        yield [self._monitor.follow()]
+
+
+async def run_monitor(settings: Settings, port: int) -> None:
+    await run_roles(settings, port, MonitorRole(settings))

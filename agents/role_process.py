@@ -4,13 +4,14 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Any, Protocol, TypeAlias
 
 from aiohttp import web
 from aiokafka.errors import KafkaError
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
+from prometheus_client.registry import Collector
 
 from evenhand.bandits.errors import Failure
 from evenhand.streams.kafka.embedded_broker import check_port
@@ -25,6 +26,19 @@ except ImportError:
 log = logging.getLogger(__name__)
 
 _BACKLOG = 2048  # connections not yet accepted; the default of 128 is little for a burst
+
+Duties: TypeAlias = Sequence[Awaitable[Any]]  # each ends only if it fails
+
+
+class ListeningRole(Protocol):
+    """A role that has a port, alone or with others."""
+
+    registry: CollectorRegistry
+    routes: list[web.RouteDef]
+
+    def is_ready(self) -> bool: ...
+
+    def running(self) -> AbstractAsyncContextManager[Duties]: ...
 
 
 def run_role(role: Coroutine[Any, Any, None]) -> None:
@@ -50,15 +64,36 @@ async def serve_until_stopped(*duties: Awaitable[Any]) -> None:
     done.pop().result()
 
 
-@asynccontextmanager
-async def probes(
+async def run_roles(
     settings: Settings,
     port: int,
-    is_ready: Callable[[], bool],
-    registry: CollectorRegistry,
-    routes: Iterable[web.RouteDef] = (),
-) -> AsyncIterator[None]:
-    """Serve /healthz, /readyz, /metrics and any other routes.
+    *roles: ListeningRole,
+    more_duties: Callable[[int], Duties] = lambda port: (),
+) -> None:
+    """Start them in order behind one port, and stop them in reverse."""
+    async with AsyncExitStack() as stack:
+        duties: list[Awaitable[Any]] = []
+        port = await stack.enter_async_context(_listening(settings, port, roles))
+        for role in roles:
+            duties += map(asyncio.ensure_future, await stack.enter_async_context(role.running()))
+        await serve_until_stopped(*duties, *more_duties(port))
+
+
+class _JoinedMetrics(Collector):
+    """Several roles may report the same thing, such as the process's memory."""
+
+    def __init__(self, roles: Sequence[ListeningRole]) -> None:
+        self._roles = roles
+
+    def collect(self) -> Iterable[Metric]:
+        return {m.name: m for role in self._roles for m in role.registry.collect()}.values()
+
+
+@asynccontextmanager
+async def _listening(
+    settings: Settings, port: int, roles: Sequence[ListeningRole]
+) -> AsyncIterator[int]:
+    """Serve /healthz, /readyz, /metrics and the roles' routes, and yield the port.
 
     No role is ready while Kafka does not answer. If a topic is lost, the block is stopped.
     """
@@ -69,16 +104,17 @@ async def probes(
     async def readyz(_: web.Request) -> web.Response:
         if not watcher.is_ready():
             return web.Response(status=503, text="not ready: Kafka is away, or lacks a topic\n")
-        if not is_ready():
+        if not all(role.is_ready() for role in roles):
             return web.Response(status=503, text="not ready\n")
         return web.Response(text="ready\n")
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(
-            body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+            body=generate_latest(_JoinedMetrics(roles)),
+            headers={"Content-Type": CONTENT_TYPE_LATEST},
         )
 
-    app = web.Application()
+    app, routes = web.Application(), [route for role in roles for route in role.routes]
     app.add_routes([*routes, *(web.get(f"/{h.__name__}", h) for h in (healthz, readyz, metrics))])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
@@ -87,6 +123,6 @@ async def probes(
         async with watching_topics(settings) as watcher:
             await web.TCPSite(runner, settings.host, port, backlog=_BACKLOG).start()
             log.info("listening on http://%s:%d", *runner.addresses[0][:2])
-            yield
+            yield runner.addresses[0][1]
     finally:
         await runner.cleanup()

@@ -17,6 +17,9 @@ from evenhand.cli.options.common import switch
 
 # Each command is the function, or the group, of that name in a module of this package.
 _COMMANDS: dict[str, dict[str, str]] = {
+    "Serve": {
+        "serve": "run.serve",
+    },
     "Try it": {
         "demo": "run.demo",
         "replay": "run.replay",

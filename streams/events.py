@@ -21,6 +21,8 @@ from evenhand.bandits.inputs.rules import Rules
 
 MAX_EVENT_BYTES = 256 * 1024
 NO_META = Raw()
+NO_CONTEXT_OFFSET = -1  # of a context that `serve` decided without writing it to Kafka
+FIRST_NUMBER = 10**12  # a decision's `offset` from here on is a number, and not its context's
 # The decoder's own guard trips at a depth that depends on its caller's stack. This limit is far
 # below that, so every reader agrees on what is valid, and a decision can always be read again.
 _MAX_EVENT_DEPTH = 200
@@ -76,7 +78,7 @@ class DecisionEvent(msgspec.Struct, omit_defaults=True, gc=False):
     propensities: tuple[float | None, ...]
     time: int  # when the context reached Kafka; the record's own timestamp starts the wait
     features: dict[str, Any]
-    offset: int  # of the context, in the partition of the same number
+    offset: int  # rises in each partition; see `FIRST_NUMBER`
     eligible: list[Any] | None = None
     deferred: bool = False
     meta: Raw = NO_META
@@ -86,12 +88,19 @@ class DecisionEvent(msgspec.Struct, omit_defaults=True, gc=False):
     blocked: bytes = b""  # the rows that the user's history ruled out; see `pack_rows`
     rewards_read: int = 0  # with a rule on the user's past: how far the rewards had been read
     shortlist: bytes = b""  # if a search narrowed the candidates, the rows that it left
+    context_offset: int | None = None  # where `offset` is a number, and the context was in Kafka
+
+    def source(self) -> int:
+        """Return its context's offset, in the partition of the same number."""
+        if self.offset < FIRST_NUMBER:
+            return self.offset
+        return NO_CONTEXT_OFFSET if self.context_offset is None else self.context_offset
 
 
 class EffectiveDecisionFilter:
     """Tells effective decisions from the second tries of a worker that was frozen.
 
-    Give it one partition's decisions in order. Their contexts' offsets only ever rise.
+    Give it one partition's decisions in order. The offsets of those that count only ever rise.
     """
 
     def __init__(self, last: int = -1) -> None:

@@ -23,7 +23,8 @@ class EventOrigin(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "EventOrigin | None":
-        header = dict(record.headers).get(ORIGIN) or b""
+        if not (header := dict(record.headers).get(ORIGIN)):
+            return None
         found = re.fullmatch(rb"(\d{1,4}):(\d{1,18}):(\d{1,15})", header)
         origin = cls(*map(int, found.groups())) if found else None
         # One that lies in the future is no worker's.

@@ -16,7 +16,7 @@ from evenhand.streams.unknown_fields import warning_for
 def api_routes(gateway: Gateway, middleware: Middleware) -> list[web.RouteDef]:
     async def decide(_: web.Request, body: bytes) -> web.Response:
         with _unknown_fields("contexts") as unknown:
-            choice = await gateway.decide(decode_context(body, unknown), body)
+            choice = await gateway.decide(decode_context(body, unknown), body, unknown)
         choice.warnings = _warnings("contexts", unknown)
         middleware.metrics.fallbacks += choice.fallback
         return reply(200, choice)

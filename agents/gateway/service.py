@@ -1,7 +1,7 @@
 """What the gateway adds to request and reply: a fallback, and a quick refusal in an outage.
 
 - Every answer is in the log before it is given: a decision, a reward, or a fallback's cancel.
-  So another gateway needs only to catch up to give the same answer.
+  So another gateway needs only to look the id up to give the same answer.
 - Every call ends within `limit` seconds, except a change to the arms, which has `patience`.
 """
 
@@ -14,16 +14,16 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import asdict
 
 from evenhand.agents.gateway.fallback import fallback_arms
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.streams.client.arm_batches import arm_batches
-from evenhand.streams.client.cache import decision_key
 from evenhand.streams.client.deadline import Deadline
+from evenhand.streams.client.direct import LocalWorker
 from evenhand.streams.client.errors import KafkaTimeout, Unavailable, UnknownId
 from evenhand.streams.client.service import DecisionService, NoDecisionReason
 from evenhand.streams.events import NO_META, ArmEvent, Context, Feedback
+from evenhand.streams.recent.cache import decision_key
 from evenhand.streams.settings import Settings
 
 _KAFKA_SECONDS = 1.5  # what a call may take beyond the wait for a decision
@@ -46,8 +46,10 @@ class Choice(msgspec.Struct, omit_defaults=True):
 class Gateway:
     """Answers contexts and takes feedback, whichever route they came by."""
 
-    def __init__(self, settings: Settings, partitions: int) -> None:
-        self.service = DecisionService(settings, partitions)
+    def __init__(
+        self, settings: Settings, partitions: int, local: LocalWorker | None = None
+    ) -> None:
+        self.service = DecisionService(settings, partitions, local)
         self.service.replies.follow_catalogue()
         self.limit = settings.decision_timeout + _KAFKA_SECONDS
         self.is_closing = False
@@ -61,14 +63,15 @@ class Gateway:
         """Say whether a decision's second reward may count. Until the workers have said, it may."""
         return not self.service.replies.has_config or self.service.cache.config.aggregate != "first"
 
-    async def decide(self, context: Context, event: bytes) -> Choice:
+    async def decide(self, context: Context, event: bytes, unknown: Sequence[str] = ()) -> Choice:
         """Return the decision for a context, or else a fallback. `event` is its bytes."""
         key, deadline = decision_key(context), await self._begin()
         if self._is_stalled(context) and not self.service.is_answered(key):
             raise KafkaTimeout
-        outcome = await self.service.decide(context, event, deadline)
+        outcome = await self.service.decide(context, event, deadline, unknown)
         if not isinstance(outcome, NoDecisionReason):
-            return Choice(**asdict(outcome), fallback=False, meta=context.meta)
+            choice = outcome.policy, outcome.arms, outcome.propensities
+            return Choice(key[0], key[1], *choice, fallback=False, meta=context.meta)
         await self.service.wait_for_cancel(key, deadline)
         arms = fallback_arms(self.service.replies.catalogue_copy.catalogue, context)
         return Choice(*key, None, arms, [None] * len(arms), fallback=True, meta=context.meta)
@@ -116,4 +119,4 @@ class Gateway:
 
     def _is_stalled(self, event: Context | Feedback) -> bool:
         """Such an event would only queue behind a stuck batch. Refusing it bounds the cancels."""
-        return self.service.stalled_for(event) > self.limit
+        return self.service.is_stalled(event, self.limit)

@@ -1,26 +1,31 @@
 """The worker: one Faust agent that hands each fetch to the tasks of its partitions.
 
-Processors and models change only inside `handle`. Claims, snapshot writes and watermarks run in the
-background, and `handle` collects their results.
+Processors and models change only during a turn: one fetch, or the direct requests that have come
+since the last. Claims, snapshot writes and watermarks run in the background, and `handle` collects
+their results.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Coroutine, Iterable
+from typing import Any, NoReturn
 
 from aiokafka import AIOKafkaConsumer
 
 from evenhand.agents.worker import takeover
 from evenhand.agents.worker.model_replica import ModelReplica
 from evenhand.agents.worker.partition_task import PartitionTask, Watermark
+from evenhand.agents.worker.replying.reply_sender import ReplySender
 from evenhand.agents.worker.telemetry import MetricsReporter
 from evenhand.bandits.policies.spec import PolicySpec
+from evenhand.streams.client.direct import DirectRequest
 from evenhand.streams.headers import catalogue_end_of
 from evenhand.streams.kafka import batch_io
 from evenhand.streams.kafka.role import Fetch, GroupFeed
 from evenhand.streams.kafka.topics import Topics, deleted_topics, repartitioned
+from evenhand.streams.recent.log_reader import DecisionLogReader
 from evenhand.streams.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -33,20 +38,28 @@ _BEHIND_SECONDS = 5.0  # a worker that is further behind than this is not ready
 
 
 class Worker:
+    """A `Role` of the group, and a `LocalWorker` to a gateway in the same process."""
+
+    offset_reader: AIOKafkaConsumer  # set before the first fetch
+
     def __init__(
         self,
         settings: Settings,
         specs: dict[str, PolicySpec],
         replica: ModelReplica,
         writer: batch_io.BatchWriter,
-        offset_reader: AIOKafkaConsumer,
         telemetry: MetricsReporter,
         skip_lost: bool,
     ) -> None:
         self.tasks: dict[int, PartitionTask] = {}
         self._settings, self._specs, self._skip_lost = settings, specs, skip_lost
-        self._replica, self._writer, self._offset_reader = replica, writer, offset_reader
-        self._telemetry = telemetry
+        self._replica, self._writer, self._telemetry = replica, writer, telemetry
+        self.replies = ReplySender(Topics.of(settings.name).replies, writer)
+        self.log_reader = DecisionLogReader(settings)
+        self._turn = asyncio.Lock()
+        self._direct: list[DirectRequest] = []
+        self._has_direct = asyncio.Event()
+        self._is_released = False
         self._claims: dict[int, asyncio.Task[takeover.RestoredState]] = {}
         self._generation: int | None = None
         self._fetching_watermarks: asyncio.Task[None] | None = None
@@ -57,7 +70,51 @@ class Worker:
         is_serving = all(t.followed and t.caught_up_at > lately for t in self.tasks.values())
         return self._generation is not None and not self._claims and is_serving
 
+    def owns(self, partitions: Collection[int]) -> bool:
+        return all(number in self._replica.assigned for number in partitions)
+
+    def submit(self, request: DirectRequest) -> None:
+        if request.partition in self.tasks:
+            request.timestamp = max(self._writer.now(), self._writer.time)
+            self._direct.append(request)
+            self._has_direct.set()
+        else:
+            request.answer(None)
+
+    async def decide_directly(self) -> NoReturn:
+        """The requests that arrive during one write share the next."""
+        while True:
+            await self._has_direct.wait()
+            async with self._turn:
+                requests, self._direct = self._direct, []
+                self._has_direct.clear()
+                await self._replica.catch_up_briefly(requests[-1].catalogue_end)
+                by_partition = defaultdict(list)
+                for request in requests:
+                    by_partition[request.partition].append(request)
+                await _together(
+                    self._guarded(number, self.tasks[number].decide_directly(theirs))
+                    for number, theirs in by_partition.items()
+                    if number in self.tasks and not self._is_released
+                )
+            for request in requests:
+                request.answer(None)
+
     async def handle(self, fetch: Fetch, feed: GroupFeed) -> None:
+        async with self._turn:
+            await self._handle(fetch, feed)
+
+    async def release(self) -> None:
+        async with self._turn:
+            self._is_released, tasks = True, list(self.tasks.items())
+            self._telemetry.report(list(self.tasks.values()), self._replica, self._writer.time)
+            handing_over = (self._guarded(n, task.hand_over()) for n, task in tasks)
+            await asyncio.gather(self.replies.flush(), *handing_over)
+        for claim in self._claims.values():
+            claim.cancel()
+        self._claims.clear()
+
+    async def _handle(self, fetch: Fetch, feed: GroupFeed) -> None:
         if fetch.generation != self._generation:
             self._reassign(fetch)
         records = (r for batch in fetch.batches.values() for r in batch.records if r.headers)
@@ -73,16 +130,8 @@ class Worker:
             task.processor.period = period
             if number in fed or task.has_reached_watermark():
                 steps.append(self._guarded(number, task.process(fetch.batches)))
-        await (steps[0] if len(steps) == 1 else asyncio.gather(*steps))
+        await _together(steps)
         await self._run_periodic_work(feed)
-
-    async def release(self) -> None:
-        tasks = list(self.tasks.items())
-        self._telemetry.report(list(self.tasks.values()), self._replica, self._writer.time)
-        await asyncio.gather(*(self._guarded(n, task.hand_over()) for n, task in tasks))
-        for claim in self._claims.values():
-            claim.cancel()
-        self._claims.clear()
 
     def _reassign(self, fetch: Fetch) -> None:
         """Keep a task only if no generation came between in which another could have had it."""
@@ -95,12 +144,13 @@ class Worker:
         for number in fetch.partitions - self.tasks.keys():
             self._claim(number)
         self._generation, self._replica.assigned = fetch.generation, fetch.partitions
+        self._is_released = False
         log.info("assigned partitions %s", sorted(fetch.partitions))
 
     def _claim(self, number: int, delay: float = 0.0) -> None:
         async def claim() -> takeover.RestoredState:
             await asyncio.sleep(delay)
-            clients = self._writer, self._offset_reader
+            clients = self._writer, self.offset_reader
             # A share is written after its snapshot, so it proves that there was one.
             was_saved = number in self._replica.shares.latest()
             restored = await takeover.claim(self._settings, *clients, number, self._skip_lost)
@@ -122,7 +172,7 @@ class Worker:
         )
         self._telemetry.watch(processor)
         self.tasks[restored.number] = PartitionTask(
-            restored, processor, replica, self._writer, self._settings
+            restored, processor, replica, self._writer, self._settings, self.replies.send
         )
         self._watermarked_at = 0.0
 
@@ -178,13 +228,20 @@ class Worker:
         if not places:
             return
         try:
-            ends = await asyncio.wait_for(self._offset_reader.end_offsets(list(places)), 5)
+            logs = [task.log for task in tasks]
+            ends = await asyncio.wait_for(self.offset_reader.end_offsets([*places, *logs]), 5)
         except batch_io.TRANSIENT:
             return
         for task in tasks:
             contexts, rewards = (ends[place] for place in task.places.values())
-            task.add_watermark(Watermark(contexts, rewards, now, horizon, taken_at))
+            task.add_watermark(Watermark(contexts, rewards, now, horizon, taken_at, ends[task.log]))
         # The group's offsets are only for tools that show lag.
         await feed.commit(
             {p: (getattr(t.processor.progress, k), "") for p, (t, k) in places.items()}
         )
+
+
+async def _together(steps: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """One step alone is spared a task of its own."""
+    steps = list(steps)
+    await (steps[0] if len(steps) == 1 else asyncio.gather(*steps))

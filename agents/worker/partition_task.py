@@ -5,7 +5,7 @@ import math
 import time
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -16,12 +16,15 @@ from evenhand.agents.worker.checkpoints import Checkpointer
 from evenhand.agents.worker.model_loader import ModelLoader
 from evenhand.agents.worker.model_replica import ModelReplica
 from evenhand.agents.worker.processing.partition_processor import PartitionProcessor
+from evenhand.agents.worker.processing.side_outputs import Caller
 from evenhand.agents.worker.takeover import RestoredState
 from evenhand.bandits.catalogue.change import CatalogueChange
+from evenhand.streams.client.direct import DirectRequest
 from evenhand.streams.events import Record
-from evenhand.streams.kafka.batch_io import BatchWriter, FencedWriter
+from evenhand.streams.kafka.batch_io import BatchWriter, Fenced, FencedWriter, Message
 from evenhand.streams.kafka.role import FetchedBatch, GroupFeed
 from evenhand.streams.kafka.topics import Topics
+from evenhand.streams.replies import Reply
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.snapshots import SnapshotPlanner
 
@@ -39,6 +42,7 @@ class Watermark(NamedTuple):
     read_through: int  # the broker's time, before the ends were fetched
     horizon: int  # the time through which all partitions had forwarded, before then
     taken_at: float = 0.0  # on the monotonic clock
+    decisions: int = 0  # the end of that topic too
 
 
 class PartitionTask:
@@ -51,6 +55,7 @@ class PartitionTask:
         replica: ModelReplica,
         writer: BatchWriter,
         settings: Settings,
+        send_replies: Callable[[list[tuple[Caller, Reply]]], object],
     ) -> None:
         self.processor = processor
         self.number = number = restored.number
@@ -63,7 +68,8 @@ class PartitionTask:
         self.places = {
             k: TopicPartition(getattr(topics, k), number) for k in ("contexts", "rewards")
         }
-        self._replica, self._writer = replica, writer
+        self.log = TopicPartition(topics.decisions, number)
+        self._replica, self._writer, self._send_replies = replica, writer, send_replies
         self._decisions = FencedWriter(writer, topics.decisions, number, restored.decisions_end)
         self._watermarks: deque[Watermark] = deque()
         self._ends = Watermark(0, 0, 0, 0)
@@ -105,6 +111,7 @@ class PartitionTask:
         """Handle this partition's batches. If this raises, the processor must be restored."""
         processor = self.processor
         self._model_loader.apply_ready(processor)
+        processor.adopt_direct()
         for kind, place in self.places.items():
             batch = batches.get(place)
             if batch is None or batch.start > getattr(processor.progress, kind):
@@ -121,8 +128,21 @@ class PartitionTask:
                     await self._replica.register(needs)
                 self._last_times[kind] = records[-1].timestamp
             setattr(processor.progress, kind, max(batch.end, getattr(processor.progress, kind)))
-        processor.learn(self._pass_watermarks())
-        await processor.outputs.flush(self._writer)
+        processor.adopt_direct()
+        await self._finish_turn(self._pass_watermarks())
+
+    async def decide_directly(self, requests: Sequence[DirectRequest]) -> None:
+        """Answer those that can be. If this raises, the processor must be restored."""
+        processor = self.processor
+        if self.saved_at is None or processor.logged:  # its log is ahead of its state
+            return
+        while requests:
+            began = time.monotonic()
+            batches, requests, needs = processor.decide_directly(requests, began, self._batch_size)
+            await self._commit(batches, began)
+            if needs is not None:
+                await self._replica.register(needs)
+        await self._finish_turn()
 
     def add_watermark(self, watermark: Watermark) -> None:
         self._ends = watermark
@@ -166,12 +186,22 @@ class PartitionTask:
 
     async def _decide(self, records: Sequence[Record]) -> CatalogueChange | None:
         began = time.monotonic()
-        decisions, needs = self.processor.decide(records, self._writer.now(), self._batch_size)
-        if decisions:
-            rate = len(decisions) / max(1e-6, time.monotonic() - began)
-            self._batch_size = max(1.0, min(2 * self._batch_size, rate * _BATCH_SECONDS))
-        self.processor.commit(await self._decisions.append(decisions))
+        batches, needs = self.processor.decide(records, self._writer.now(), self._batch_size)
+        await self._commit(batches, began)
         return needs
+
+    async def _commit(self, batches: list[list[Message]], began: float) -> None:
+        if batches:
+            rate = sum(map(len, batches)) / max(1e-6, time.monotonic() - began)
+            self._batch_size = max(1.0, min(2 * self._batch_size, rate * _BATCH_SECONDS))
+        acks = [ack for batch in batches for ack in await self._decisions.append(batch)]
+        self.processor.commit(acks)
+        self._send_replies(self.processor.outputs.take_replies())
+
+    async def _finish_turn(self, horizon: int = 0) -> None:
+        self.processor.learn(horizon)
+        await self.processor.outputs.flush(self._writer)
+        self._send_replies(self.processor.outputs.take_replies())
 
     def _unread(self, kind: str, records: Sequence[Record]) -> Sequence[Record]:
         offset = getattr(self.processor.progress, kind)
@@ -181,6 +211,9 @@ class PartitionTask:
         horizon = 0
         while self.has_reached_watermark():
             watermark = self._watermarks.popleft()
+            # A former owner's direct decisions answer no context, so nothing else would tell.
+            if watermark.decisions > self._decisions.end:
+                raise Fenced(f"another worker wrote to {self.log.topic}")
             self.processor.progress.read_through, horizon = (
                 watermark.read_through,
                 watermark.horizon,

@@ -71,7 +71,7 @@ async def claim(
     decided, end, is_effective = (
         [],
         progress.decisions,
-        EffectiveDecisionFilter(progress.contexts - 1),
+        EffectiveDecisionFilter(progress.next_decision() - 1),
     )
     async for record in batch_io.read_to_end(settings, topics.decisions, number, end):
         end = record.offset + 1
@@ -111,11 +111,9 @@ def make_processor(
         snapshot, registry, restored.number, join_config, specs, settings.seed
     )
     config = _todays_config(restored.manifest, partition, specs, settings, owner)
-    # Without a manifest there is no record of a former owner's policies.
-    decided = [each for each in restored.decided if each.decision.policy in partition.policies]
     outputs = SideOutputs(Topics.of(settings.name), restored.number)
     manifest = replace(restored.manifest, config=config)
-    processor = PartitionProcessor(partition, manifest, snapshot.marks(), decided, outputs)
+    processor = PartitionProcessor(partition, manifest, snapshot.marks(), restored.decided, outputs)
     processor.forgotten = snapshot.forgotten()
     for label in config.shadows:
         if restored.manifest.config.policies.get(label) != config.policies[label]:
@@ -135,7 +133,7 @@ def _todays_config(
     join_configs, rules = list(stored.join_configs), list(stored.feature_rules)
     join_config = replace(partition.join.config, zero=0.0)  # which follows from the reward range
     if not join_configs or join_configs[-1][1] != join_config:
-        join_configs.append((progress.contexts, join_config))
+        join_configs.append((progress.next_decision(), join_config))
     if rules[-1:] != [settings.features]:
         rules.append(settings.features)
     reward_events = list(stored.reward_events)

@@ -144,6 +144,8 @@ class RewardJoin:
             self._schedule(_TO_ORPHAN, signal.time + self.config.wait, [key])
         elif not isinstance(round_, PendingDecision):
             self.outcomes[_SURPLUS[round_]] += kind == "reward"
+        elif signal.time < round_.time - self.config.wait:
+            self.outcomes["orphan"] += kind == "reward"
         elif signal.time > round_.deadline:
             self.outcomes["repeated" if round_.rewards else "late"] += kind == "reward"
         elif kind == "reward" and not self._add_reward(round_, signal):

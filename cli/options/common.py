@@ -125,3 +125,6 @@ Rate = Annotated[
 InFlight = Annotated[
     int, Option(min=1, help="The most contexts that await a reward, over all policies.")
 ]
+SkipLost = Annotated[
+    bool, switch("--skip-lost", "Go on without events that retention has deleted.")
+]

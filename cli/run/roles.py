@@ -23,6 +23,7 @@ from evenhand.cli.options.common import (
     Port,
     RewardDelay,
     Seed,
+    SkipLost,
     Source,
     switch,
 )
@@ -46,8 +47,6 @@ def broker(
     """Run Apache Kafka, with no Docker and no system Java."""
     import tempfile
 
-    from platformdirs import user_data_path
-
     from evenhand.streams.kafka import embedded_broker as embedded
 
     if temporary and folder:
@@ -55,9 +54,7 @@ def broker(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     port = port or embedded.free_port()
     with tempfile.TemporaryDirectory(prefix="evenhand-broker-") as scratch:
-        data = (
-            Path(scratch) if temporary else folder or user_data_path("evenhand") / f"broker-{port}"
-        )
+        data = Path(scratch) if temporary else folder or embedded.default_folder(port)
         with embedded.EmbeddedBroker(
             data, port, host, durable=not temporary, controller_port=controller_port
         ) as kafka:
@@ -78,9 +75,7 @@ def worker(
     host: Host = None,
     port: Port = 9401,
     patience: Patience = None,
-    skip_lost: Annotated[
-        bool, switch("--skip-lost", "Go on without events that retention has deleted.")
-    ] = False,
+    skip_lost: SkipLost = False,
 ) -> None:
     """Decide and learn, by default with the policy personal. Start up to one per partition."""
     from evenhand.bandits.policies.spec import parse_specs

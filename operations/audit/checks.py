@@ -28,7 +28,7 @@ from evenhand.operations.audit.reference_join import (
 from evenhand.operations.audit.show_recount import ShowRecount
 from evenhand.operations.stored_state import StoredState
 from evenhand.operations.topic_reader import TopicReader, open_topics
-from evenhand.streams.events import Record, decode_context
+from evenhand.streams.events import NO_CONTEXT_OFFSET, Record, decode_context
 from evenhand.streams.headers import SHED, EventOrigin, timeout_of
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.manifest import Manifest
@@ -256,6 +256,7 @@ class _ExpectedState:
         self._stats, self._history, self._loaded = manifest.stats, history, loaded
         self._shows = ShowRecount(history, arms, interactions, later_feedback)
         self._arms, self._interactions = arms, interactions
+        self._decisions = 0
         self._outcomes: Counter[Outcome] = Counter()
         self._open: dict[bytes, Key] = {}
         self._users: set[str | None] = {None}
@@ -277,13 +278,13 @@ class _ExpectedState:
         for entry in entries:
             decision = entry.decision
             key = decision.user, decision.id
-            first, deadline = self.decided.get(key, (decision.offset, -1))
+            first, deadline = self.decided.get(key, (source := decision.source(), -1))
             if decision.time <= deadline:
                 yield "doubled", f"{_name(key)} has two effective decisions within the wait"
-            self.decided[key] = first, entry.deadline
-            self.offsets[decision.offset] = (
-                AppliedRules.of(decision) if decision.catalogue else None
-            )
+            self.decided[key] = min(first, source), entry.deadline
+            self._decisions += 1
+            if source != NO_CONTEXT_OFFSET:
+                self.offsets[source] = AppliedRules.of(decision) if decision.catalogue else None
             broken = broken_rules(decision, self._history) if decision.catalogue else ()
             for how in (*broken, *self._shows.add(entry)):
                 yield "rules", f"{_name(key)} {how}"
@@ -349,10 +350,10 @@ class _ExpectedState:
 
     def totals(self) -> AuditReport:
         return AuditReport(
-            decisions=len(self.offsets),
+            decisions=self._decisions,
             outcomes={outcome.value: self._outcomes[outcome] for outcome in Outcome},
             users=len(self._users) - 1,
-            empty_rows=len(self.offsets) - self._outcomes.total(),
+            empty_rows=self._decisions - self._outcomes.total(),
             policies={
                 label: PolicyTotals(recount.rounds, recount.reward, recount.checks_sums)
                 for label, recount in self._recounts.items()

@@ -207,7 +207,7 @@ class ReferenceJoin:
             if decision.offset <= last:
                 continue  # a frozen worker's second try
             last = decision.offset
-            if last >= self._progress.contexts:
+            if last >= self._progress.next_decision():
                 break
             while later and later[0][0] <= last:
                 _, join_config = later.pop(0)

@@ -17,7 +17,6 @@ from evenhand.bandits.inputs.rewards import plain_reward, resolve_reward, scale_
 from evenhand.bandits.inputs.rules import Rules, parse_rules
 from evenhand.bandits.inputs.times import Time, optional_time
 from evenhand.streams.client.arm_batches import arm_batches
-from evenhand.streams.client.cache import DecisionKey
 from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.client.encoding import as_json
 from evenhand.streams.client.errors import KafkaTimeout, Unavailable
@@ -26,6 +25,7 @@ from evenhand.streams.client.service import DecisionService, NoDecisionReason
 from evenhand.streams.events import ArmEvent, Context, Feedback, decode_context
 from evenhand.streams.kafka.connections import admin_client, plain_errors
 from evenhand.streams.kafka.topics import members_of, wait_for_topics
+from evenhand.streams.recent.expiring_table import DecisionKey
 from evenhand.streams.settings import load_settings
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class Client:
         self._timeout, self._closing = timeout, threading.Lock()
         self._partitions = partitions = wait_for_topics(self._settings)
         # From here on, only the loop's thread touches the service.
-        self._service = DecisionService(self._settings, partitions, tracks_rewards=True)
+        self._service = DecisionService(self._settings, partitions)
         self._loop = EventLoopThread(closed_message=_CLOSED)
         _open_clients.add(self)
         try:
@@ -262,7 +262,7 @@ class Client:
         scale_reward(earned, *cache.config.reward_range)
         key = await self._key(id, user, deadline)
         if user is not None:  # or else `_key` has
-            await self._service.catch_up(deadline)
+            await self._service.look_up(Feedback(*key), deadline)
         feedback = Feedback(
             *key, event=name or None, arm=None if arm is None else as_id(arm, "arm")
         )

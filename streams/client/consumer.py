@@ -1,68 +1,51 @@
-"""Reading the replies: decisions, cancels, rejections and changes to the catalogue."""
+"""Reading what the workers say: the replies to this process, and changes to the catalogue."""
 
 import asyncio
 import math
+import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, NoReturn
+from itertools import count
+from typing import Any, NoReturn
 
-import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
-from evenhand.bandits.errors import Failure, InvalidInput, StateMismatch
-from evenhand.streams.client.cache import DecisionCache, DecisionKey
+from evenhand.bandits.errors import Failure, StateMismatch
 from evenhand.streams.client.catalogue_copy import CatalogueCopy
 from evenhand.streams.client.deadline import Deadline
-from evenhand.streams.client.reward_config import read_reward_config
-from evenhand.streams.headers import SHED
 from evenhand.streams.kafka import batch_io
-from evenhand.streams.kafka.topics import Topics
+from evenhand.streams.kafka.topics import REPLY_PARTITIONS, Topics
+from evenhand.streams.recent.cache import DecisionCache
+from evenhand.streams.recent.log_reader import check_not_cut, end_offsets
+from evenhand.streams.recent.reward_config import read_reward_config
+from evenhand.streams.replies import Reply, ReplyAddress, decode_replies
 from evenhand.streams.settings import Settings
-
-ARMS_PARTITION = 0  # of the rewards topic; in one partition, arm events keep their order
 
 _HEARTBEAT_SECONDS = 1.0
 _CONFIG_SECONDS = 3.0
 _FIRST_CONFIG_SECONDS = 0.25  # until a worker has published one
 _CONFIG_TIMEOUT_SECONDS = 60.0
-_REQUEST_SECONDS = 5.0
 _RETRY_SECONDS = 0.1
-_MAX_VERDICTS = 4096  # one may be read before its event's offset is known, so a few are kept
 
-
-class EventPosition(NamedTuple):
-    topic: str
-    partition: int
-    offset: int
-
-
-class _RejectionSummary(msgspec.Struct, gc=False):
-    """What is read of a rejection. The event, which is most of its bytes, is skipped."""
-
-    reason: str
-    field: str
-    topic: str
-    partition: int
-    offset: int
-
-
-_decode_rejection = msgspec.json.Decoder(_RejectionSummary).decode
+OnReply = Callable[[Reply | None], None]  # None: the reading has stopped
 
 
 class ReplyConsumer:
-    """Keeps a `DecisionCache` up to date, and wakes those who wait for a reply."""
+    """Its work follows this process's own requests, and not the whole system's."""
 
-    def __init__(self, settings: Settings, partitions: int, cache: DecisionCache) -> None:
+    def __init__(self, settings: Settings, cache: DecisionCache) -> None:
         self.catalogue_copy = CatalogueCopy(settings)  # empty until `follow_catalogue`
+        self.on_change: set[Callable[[tuple[int, int]], None]] = set()  # given each one's source
         self.has_config = False  # the workers' own
         self.caught_up_at = -math.inf  # on the monotonic clock
         self.records_read = 0
-        self._settings, self._topics = settings, Topics.of(settings.name)
-        self._partitions, self._cache = partitions, cache
+        self._settings, self._topics, self._cache = settings, Topics.of(settings.name), cache
+        self._caller, self._requests = secrets.randbits(56), count()
+        self._key = b"%d" % self._caller
+        self._expected: dict[int, OnReply] = {}
         self._positions: dict[TopicPartition, int] = {}
-        self._verdicts: dict[EventPosition, _RejectionSummary | None] = {}  # None: it was applied
-        self._waiters: dict[DecisionKey | EventPosition, set[asyncio.Future[bool]]] = {}
         self._failure: Exception | None = None
         self._moved, self._catch_up_wanted = asyncio.Event(), asyncio.Event()
         self._catalogue_wanted, self._catalogue_loaded = asyncio.Event(), asyncio.Event()
@@ -70,46 +53,39 @@ class ReplyConsumer:
         self._this_catch_up, self._next_catch_up = asyncio.Event(), asyncio.Event()
 
     async def run(self) -> None:
-        """Read until cancelled. What stops the reading is raised here, and in every caller."""
+        """Read until cancelled. No reply is expected before the first catch-up."""
         settings = self._settings
-        # A reward in an aborted transaction must not count. Without rewards to track, it matters
-        # more that someone's open transaction cannot hide a cancel.
-        committed_only = self._cache.tracks_rewards
-        try:
-            # A broker answers one request of a connection at a time, and a fetch is a long poll.
-            async with (
-                batch_io.reader(settings, committed_only=committed_only) as replies,
-                batch_io.reader(settings, committed_only=committed_only) as offsets,
-                batch_io.reader(settings) as shares,
-            ):
-                try:
-                    await self._update_config(shares)  # first: the wait says where to start
-                    self._positions = await self._start_offsets(offsets)
-                    async with asyncio.TaskGroup() as tasks:
-                        tasks.create_task(self._consume(replies, dict(self._positions)))
-                        tasks.create_task(self._consume_catalogue())
-                        tasks.create_task(self._serve_catch_ups(offsets))
-                        tasks.create_task(self._watch_config(shares))
-                except ExceptionGroup as errors:
-                    raise errors.exceptions[0] from None
-        except Exception as error:
-            self.fail(error)
-            raise
+        place = TopicPartition(self._topics.replies, self._caller % REPLY_PARTITIONS)
+        # A broker answers one request of a connection at a time, and a fetch is a long poll.
+        async with (
+            batch_io.reader(settings) as replies,
+            batch_io.reader(settings) as offsets,
+            batch_io.reader(settings) as shares,
+        ):
+            await self._update_config(shares)
+            self._positions = await end_offsets(offsets, [place])
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._consume(replies, place, self._on_replies))
+                    tasks.create_task(self._consume_catalogue())
+                    tasks.create_task(self._serve_catch_ups(offsets))
+                    tasks.create_task(self._watch_config(shares))
+            except ExceptionGroup as errors:
+                raise errors.exceptions[0] from None
 
     def fail(self, error: Exception) -> None:
         """End every wait, now and from now on, with this error."""
         self._failure = self._failure or error
-        for awaited in self._waiters:
-            self._wake(awaited)
+        for on_reply in self._expected.values():
+            on_reply(None)
         self._this_catch_up.set()
         self._next_catch_up.set()
 
     def check(self) -> None:
         """Raise what stopped the reading, if anything has."""
-        if isinstance(self._failure, StateMismatch):
-            raise StateMismatch(str(self._failure))
         if self._failure:
-            raise Failure(str(self._failure)) from self._failure
+            kind = StateMismatch if isinstance(self._failure, StateMismatch) else Failure
+            raise kind(str(self._failure)) from self._failure
 
     def follow_catalogue(self) -> None:
         """Have every later catch-up cover the catalogue. It is large, and few clients need it."""
@@ -122,55 +98,13 @@ class ReplyConsumer:
         await self._next_catch_up.wait()
         self.check()
 
-    async def wait_for_reply(
-        self, position: EventPosition, timeout: float, key: DecisionKey | None = None
-    ) -> bool:
-        """Say whether an event was answered in time, or raise why it was rejected.
+    def expect(self, on_reply: OnReply) -> ReplyAddress:
+        """Return a new address. Each try has its own, so that an earlier one's reply is ignored."""
+        self._expected[request := next(self._requests)] = on_reply
+        return ReplyAddress(self._caller, request)
 
-        An arm event is answered by its change, and a context by a decision or a cancel of `key`.
-        A rejection is matched by position, so that an earlier try's cannot fail this one.
-        """
-        self.check()
-        is_answered = position in self._verdicts or bool(key and self._cache.is_answered(key))
-        if not is_answered:
-            is_answered = await self._wait([position, key] if key else [position], timeout)
-            self.check()
-        if rejection := self._verdicts.pop(position, None):
-            raise InvalidInput(rejection.reason, rejection.field)
-        return is_answered
-
-    async def _wait(self, any_of: list[DecisionKey | EventPosition], timeout: float) -> bool:
-        loop = asyncio.get_running_loop()
-        waiter: asyncio.Future[bool] = loop.create_future()
-        timer = loop.call_later(timeout, _resolve, waiter, False)
-        for awaited in any_of:
-            self._waiters.setdefault(awaited, set()).add(waiter)
-        try:
-            return await waiter
-        finally:
-            timer.cancel()
-            for awaited in any_of:
-                self._waiters[awaited].discard(waiter)
-                if not self._waiters[awaited]:
-                    del self._waiters[awaited]
-
-    def _wake(self, awaited: DecisionKey | EventPosition) -> None:
-        for waiter in self._waiters.get(awaited, ()):
-            _resolve(waiter, True)
-
-    async def _start_offsets(self, consumer: AIOKafkaConsumer) -> dict[TopicPartition, int]:
-        """Begin as far back as the cache remembers, and with the next rejection."""
-        topics, now = self._topics, time.time()
-        since = {
-            TopicPartition(topic, partition): int(1000 * (now - seconds))
-            for topic, seconds in self._cache.retention().items()
-            for partition in range(self._partitions)
-        }
-        starts = dict(await consumer.end_offsets([*since, TopicPartition(topics.rejected, 0)]))
-        for partition, first in (await consumer.offsets_for_times(since)).items():
-            if first:
-                starts[partition] = first.offset
-        return starts
+    def forget(self, address: ReplyAddress) -> None:
+        del self._expected[address.request]
 
     async def _consume_catalogue(self) -> NoReturn:
         await self._catalogue_wanted.wait()
@@ -182,63 +116,34 @@ class ReplyConsumer:
                     self._positions[place] = self.catalogue_copy.end
                     self._catalogue_loaded.set()
                 async with batch_io.reader(self._settings, place.topic) as consumer:
-                    await self._consume(consumer, {place: self.catalogue_copy.end})
+                    await self._consume(consumer, place, self._on_catalogue_record)
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _consume(
-        self, consumer: AIOKafkaConsumer, starts: dict[TopicPartition, int]
+        self, consumer: AIOKafkaConsumer, place: TopicPartition, on_record: Callable[[Any], None]
     ) -> NoReturn:
-        consumer.assign(list(starts))
-        for partition, start in starts.items():
-            consumer.seek(partition, start)
+        consumer.assign([place])
+        consumer.seek(place, self._positions[place])
         while True:
-            batches = await consumer.getmany(timeout_ms=500, max_records=2000)
-            for records in batches.values():
-                self.records_read += len(records)
+            if records := (await consumer.getmany(timeout_ms=500, max_records=2000)).get(place):
+                check_not_cut(place, self._positions[place], records[0].offset)
                 for record in records:
-                    self._on_record(record)
-            # A transaction's markers move a position without giving a record.
-            for partition in batches or starts:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_RETRY_SECONDS):
-                        self._move(partition, await consumer.position(partition))
-            self._cache.expire(time.time())
-            self._moved.set()
-            await asyncio.sleep(0)  # a backlog must not keep the other tasks waiting
+                    on_record(record)
+                self.records_read += len(records)
+                self._positions[place] = records[-1].offset + 1
+                self._moved.set()
+                await asyncio.sleep(0)  # a backlog must not keep the other tasks waiting
 
-    def _on_record(self, record: Any) -> None:
-        if record.topic == self._topics.rejected:
-            self._on_rejection(record.value or b"")
-        elif record.topic == self._topics.catalogue:
-            if source := self.catalogue_copy.on_record(record):
-                self._add_verdict(EventPosition(self._topics.rewards, *source), None)
-        elif key := self._cache.on_record(record):
-            self._wake(key)
+    def _on_replies(self, record: Any) -> None:
+        if record.key == self._key:  # a few callers may share the partition
+            for request, reply in decode_replies(record.value):
+                if on_reply := self._expected.get(request):
+                    on_reply(reply)
 
-    def _on_rejection(self, value: bytes) -> None:
-        try:
-            rejection = _decode_rejection(value)
-        except (ValueError, RecursionError):
-            return  # not a worker's
-        position = EventPosition(rejection.topic, rejection.partition, rejection.offset)
-        may_be_arms = position[:2] == (self._topics.rewards, ARMS_PARTITION)
-        # A context that was shed is no mistake. Its caller is about to time out, and cancel it.
-        if may_be_arms or (position.topic == self._topics.contexts and rejection.field != SHED):
-            self._add_verdict(position, rejection)
-
-    def _add_verdict(self, position: EventPosition, rejection: _RejectionSummary | None) -> None:
-        self._verdicts[position] = rejection
-        if len(self._verdicts) > _MAX_VERDICTS:
-            del self._verdicts[next(iter(self._verdicts))]
-        self._wake(position)
-
-    def _move(self, partition: TopicPartition, position: int) -> None:
-        if position < self._positions[partition]:
-            # The cache no longer describes the log, and new decisions would pass for repeats.
-            raise Failure(
-                f"{partition.topic} was deleted or cut short while it was being read; start again"
-            )
-        self._positions[partition] = position
+    def _on_catalogue_record(self, record: Any) -> None:
+        if source := self.catalogue_copy.on_record(record):
+            for on_change in self.on_change:
+                on_change(source)
 
     async def _serve_catch_ups(self, consumer: AIOKafkaConsumer) -> NoReturn:
         """Catch up whenever a caller asks, and every so often to keep `caught_up_at` true."""
@@ -247,23 +152,20 @@ class ReplyConsumer:
             self._this_catch_up, self._next_catch_up = self._next_catch_up, asyncio.Event()
             if self._catalogue_wanted.is_set():
                 await self._catalogue_loaded.wait()
-            for partition, end in (await self._end_offsets(consumer)).items():
-                while self._positions[partition] < end:
+            read = dict(self._positions)
+            ends = await end_offsets(consumer, list(read))
+            for place, end in ends.items():
+                check_not_cut(place, read[place], end)
+                # Nobody waits for old replies, and retention may have deleted them unread.
+                while place.topic == self._topics.catalogue and self._positions[place] < end:
                     self._moved.clear()
                     await self._moved.wait()
+            self._cache.expire(time.time())
             self.caught_up_at = time.monotonic()
             self._this_catch_up.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_HEARTBEAT_SECONDS):
                     await self._catch_up_wanted.wait()
-
-    async def _end_offsets(self, consumer: AIOKafkaConsumer) -> dict[TopicPartition, int]:
-        while True:
-            try:
-                async with asyncio.timeout(_REQUEST_SECONDS):
-                    return dict(await consumer.end_offsets(list(self._positions)))
-            except batch_io.TRANSIENT:
-                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _watch_config(self, consumer: AIOKafkaConsumer) -> NoReturn:
         while True:
@@ -278,6 +180,15 @@ class ReplyConsumer:
             self.has_config = True
 
 
-def _resolve(waiter: asyncio.Future[bool], is_answered: bool) -> None:
+async def wait_for_reply(reply: "asyncio.Future[Reply | None]", timeout: float) -> Reply | None:
+    """Return None if the time runs out. This costs a fraction of what `asyncio.wait_for` does."""
+    timer = asyncio.get_running_loop().call_later(timeout, resolve, reply, None)
+    try:
+        return await reply
+    finally:
+        timer.cancel()
+
+
+def resolve(waiter: "asyncio.Future[Reply | None]", reply: Reply | None) -> None:
     if not waiter.done():
-        waiter.set_result(is_answered)
+        waiter.set_result(reply)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
@@ -56,22 +55,23 @@ class OutgoingRecord:
 class _PartitionQueue:
     """Only one batch is in flight, so the records behind it can still be withdrawn."""
 
-    def __init__(self, destination: TopicPartition) -> None:
+    def __init__(
+        self, destination: TopicPartition, busy_since: dict[TopicPartition, float]
+    ) -> None:
         self.records: dict[OutgoingRecord, None] = {}  # in order, until they are done
         self.has_records = asyncio.Event()
-        self.busy_since = math.inf
-        self._destination = destination
+        self._destination, self._busy_since = destination, busy_since
 
     async def run(self, writer: batch_io.BatchWriter) -> NoReturn:
         while True:
             while not self.records:
-                self.busy_since = math.inf
+                self._busy_since.pop(self._destination, None)
                 self.has_records.clear()
                 await self.has_records.wait()
-            self.busy_since = min(self.busy_since, time.monotonic())
+            self._busy_since.setdefault(self._destination, time.monotonic())
             try:
                 await self._send(writer, list(self.records))
-                self.busy_since = math.inf
+                del self._busy_since[self._destination]
             except batch_io.TRANSIENT as error:  # workers count a repeated event once
                 log.warning("cannot write to Kafka, and will try again: %s", error)
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -111,7 +111,8 @@ class ProducerQueue:
 
     def __init__(self, settings: Settings, destinations: Iterable[TopicPartition]) -> None:
         self._settings = settings
-        self._queues = {destination: _PartitionQueue(destination) for destination in destinations}
+        self._busy_since: dict[TopicPartition, float] = {}
+        self._queues = {place: _PartitionQueue(place, self._busy_since) for place in destinations}
 
     def __len__(self) -> int:
         return sum(len(queue.records) for queue in self._queues.values())
@@ -121,12 +122,21 @@ class ProducerQueue:
         queue.records[record] = None
         queue.has_records.set()
 
+    async def store(self, record: OutgoingRecord, deadline: Deadline) -> int:
+        """Return the record's offset once Kafka has it."""
+        self.put(record)
+        try:
+            return await deadline.wait_for_kafka(record.stored())
+        finally:
+            self.withdraw(record)
+
     def withdraw(self, record: OutgoingRecord) -> None:
         self._queues[record.destination].records.pop(record, None)
 
-    def stalled_for(self, destination: TopicPartition) -> float:
-        """Return the seconds for which Kafka has left this partition's batch unanswered."""
-        return max(0.0, time.monotonic() - self._queues[destination].busy_since)
+    def stalled(self, seconds: float) -> list[TopicPartition]:
+        """Return the partitions whose batch Kafka has left unanswered for so long."""
+        since = time.monotonic() - seconds
+        return [place for place, began in self._busy_since.items() if began < since]
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack:

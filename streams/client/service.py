@@ -10,6 +10,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from enum import Enum, auto
 from functools import partial
 from typing import Any
@@ -20,18 +21,25 @@ from aiokafka import TopicPartition
 from evenhand.bandits.decision import Decision
 from evenhand.bandits.errors import InvalidInput
 from evenhand.streams.client.arm_batches import ArmBatch
-from evenhand.streams.client.cache import DecisionCache, DecisionKey, decision_key
-from evenhand.streams.client.consumer import ARMS_PARTITION, EventPosition, ReplyConsumer
+from evenhand.streams.client.arm_changes import change_arms
+from evenhand.streams.client.consumer import ReplyConsumer, resolve, wait_for_reply
 from evenhand.streams.client.deadline import Deadline
-from evenhand.streams.client.errors import KafkaTimeout, Unconfirmed
+from evenhand.streams.client.direct import DirectRequest, LocalWorker
+from evenhand.streams.client.errors import KafkaTimeout, SharedId, Unavailable, UnknownId
+from evenhand.streams.client.lookups import MOST_LOG_RECORDS, LookupClient
 from evenhand.streams.client.producer import OutgoingRecord, ProducerQueue
 from evenhand.streams.events import Context, Feedback, decode_feedback, encode, key_of, partition_of
 from evenhand.streams.headers import UNANSWERED, catalogue_header
 from evenhand.streams.interaction_events import interaction_events
 from evenhand.streams.kafka.topics import Topics
+from evenhand.streams.recent.cache import decision_key
+from evenhand.streams.recent.expiring_table import DecisionKey
+from evenhand.streams.recent.log_reader import DecisionLogReader
+from evenhand.streams.replies import Decided, Lookup, Refused, Repeated, Reply
 from evenhand.streams.settings import Settings
 
 _DISCONNECT_SECONDS = 1.0
+_LAST_LOOK_SECONDS = 0.1
 
 
 class NoDecisionReason(Enum):
@@ -42,17 +50,27 @@ class NoDecisionReason(Enum):
 
 
 class DecisionService:
-    """Use it from one event loop, between `start` and `stop`. `tracks_rewards` is the cache's."""
+    """Use it from one event loop, between `start` and `stop`.
+
+    A `local` worker, in the same loop, is handed the contexts of its partitions directly.
+    """
 
     def __init__(
-        self, settings: Settings, partitions: int, *, tracks_rewards: bool = False
+        self, settings: Settings, partitions: int, local: LocalWorker | None = None
     ) -> None:
-        self._topics, self._partitions = Topics.of(settings.name), partitions
-        self._inputs = (self._topics.contexts, self._topics.rewards)
-        self.cache = DecisionCache(settings, tracks_rewards)
-        self.replies = ReplyConsumer(settings, partitions, self.cache)
-        destinations = [TopicPartition(t, n) for t in self._inputs for n in range(partitions)]
-        self._queue = ProducerQueue(settings, destinations)
+        self._topics, self._partitions, self._local = Topics.of(settings.name), partitions, local
+        self._log_reader = local.log_reader if local else DecisionLogReader(settings)
+        self.cache = self._log_reader.cache
+        self.replies = ReplyConsumer(settings, self.cache)
+        self._contexts, self._rewards = (
+            [TopicPartition(topic, number) for number in range(partitions)]
+            for topic in (self._topics.contexts, self._topics.rewards)
+        )
+        lookups = TopicPartition(self._topics.lookups, 0)
+        self._queue = ProducerQueue(settings, [*self._contexts, *self._rewards, lookups])
+        self._lookups = LookupClient(
+            lookups, partitions, self._queue, self.replies, self._log_reader, local
+        )
         self._cancels: dict[DecisionKey, OutgoingRecord] = {}  # until Kafka has them
         self._refused_cancels = 0
         self._requests = 0  # contexts whose callers are still waiting
@@ -60,11 +78,11 @@ class DecisionService:
 
     def start(self) -> list[asyncio.Task[Any]]:
         """Connect in the background, and return the tasks. They end only if they fail."""
-        self._tasks = [asyncio.create_task(each.run()) for each in (self.replies, self._queue)]
+        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._queue.run())]
         return self._tasks
 
     async def wait_until_loaded(self, patience: float) -> None:
-        """Fill the cache, however long that takes, unless nothing comes for `patience` seconds."""
+        """Catch up, however long that takes, unless nothing comes for `patience` seconds."""
         while True:
             records_read = self.replies.records_read
             try:
@@ -93,36 +111,48 @@ class DecisionService:
         """Say whether an id is known to be decided or cancelled, so that it need not be sent."""
         return key in self._cancels or self.cache.is_answered(key)
 
-    def stalled_for(self, event: Context | Feedback) -> float:
-        """Return the seconds for which Kafka has not been taking this user's events."""
-        partition = partition_of(key_of(event), self._partitions)
-        return max(self._queue.stalled_for(TopicPartition(t, partition)) for t in self._inputs)
+    def is_stalled(self, event: Context | Feedback, seconds: float) -> bool:
+        """Say whether Kafka has taken none of this user's events for so long."""
+        if not (stalled := self._queue.stalled(seconds)):
+            return False
+        partition = self._partition_of(event)
+        return self._contexts[partition] in stalled or self._rewards[partition] in stalled
 
     async def decide(
-        self, context: Context, event: bytes, deadline: Deadline, *, cancel_unsent: bool = False
+        self,
+        context: Context,
+        event: bytes,
+        deadline: Deadline,
+        unknown: Sequence[str] = (),
+        *,
+        cancel_unsent: bool = False,
     ) -> Decision | NoDecisionReason:
-        """Return a context's decision, or raise why a worker rejected it. `event` is its bytes.
+        """Return a context's decision, or raise why a worker rejected it.
 
-        A context that never left the queue keeps its id free, unless `cancel_unsent`.
+        `event` is its bytes, and `unknown` the fields in them that it lacks. A context that never
+        left the queue keeps its id free, unless `cancel_unsent`.
         """
         self.replies.check()
-        key, offset = decision_key(context), None
-        if not self.is_answered(key):
-            record = self._enqueue(self._topics.contexts, context, event, deadline)
-            if catalogue_end := self.replies.catalogue_copy.end:  # a worker may be behind us
-                record.headers.append(catalogue_header(catalogue_end))
-            if not await self._wait_for_reply(key, record, deadline, cancel_unsent):
-                return NoDecisionReason.TIMED_OUT
-            offset = record.offset
-        cached = self.cache.get(key)
-        if cached and cached.offset != offset and key not in self._cancels:
-            await self.catch_up(deadline)  # whoever asked first may have cancelled it
-        if key in self._cancels or self.cache.is_cancelled(key):
+        key = decision_key(context)
+        if self.is_answered(key):
+            reply: Reply | None = Repeated()
+        else:
+            reply = await self._ask(context, event, unknown, deadline, cancel_unsent)
+        if reply is None:
+            return NoDecisionReason.TIMED_OUT
+        if isinstance(reply, Refused):
+            raise InvalidInput(reply.reason, reply.field)
+        if isinstance(reply, Decided):
+            self.cache.add_decision(key, decided := reply)
+        elif not self._is_cancelled(key):
+            await self.look_up(context, deadline)  # whoever asked first may have cancelled it
+            if found := self.cache.get(key):
+                decided = found
+            elif not self._is_cancelled(key):  # too long after it was first asked
+                self.cancel(key, UNANSWERED)
+        if self._is_cancelled(key):
             return NoDecisionReason.CANCELLED
-        if cached is None:  # decided, but too long after it was first asked
-            self.cancel(key, UNANSWERED)
-            return NoDecisionReason.CANCELLED
-        return cached.decision
+        return Decision(*key, decided.policy, [*decided.arms], [*decided.propensities])
 
     async def send_feedback(
         self, feedback: Feedback, deadline: Deadline, unknown: Sequence[str] = ()
@@ -132,7 +162,7 @@ class DecisionService:
             msgspec.to_builtins(feedback) | dict.fromkeys(unknown) if unknown else feedback
         )
         decode_feedback(event)  # a user that was filled in may take it past the size limit
-        await self._store(self._enqueue(self._topics.rewards, feedback, event), deadline)
+        await self._queue.store(self._feedback_record(feedback, event), deadline)
 
     async def observe(
         self, pairs: Sequence[tuple[str, str]], deadline: Deadline, skip_unknown: bool = False
@@ -150,94 +180,128 @@ class DecisionService:
         for user, arm in pairs:
             if arm not in skipped:
                 by_user[user].append(arm)
-        records = [
-            self._enqueue(self._topics.rewards, event, encode(event))
-            for event in interaction_events(by_user.items())
-        ]
+        records = [self._feedback_record(e, encode(e)) for e in interaction_events(by_user.items())]
         for record in records:
             record.headers.append(catalogue_header(copy.end))  # a worker may be behind us
-        await asyncio.gather(*(self._store(record, deadline) for record in records))
+        await asyncio.gather(*(self._queue.store(record, deadline) for record in records))
         return skipped
 
     async def change_arms(self, batches: Sequence[ArmBatch], timeout: float) -> None:
         """Return once a worker has made the change, or raise its reason or else Unconfirmed."""
         self.replies.follow_catalogue()
         await self.wait_until_loaded(timeout)
-        destination, positions = TopicPartition(self._topics.rewards, ARMS_PARTITION), []
-        for batch in batches:
-            self._queue.put(record := OutgoingRecord(destination, b"arms", batch.event))
-            offset = await self._store(record, Deadline(timeout))
-            positions.append(EventPosition(self._topics.rewards, ARMS_PARTITION, offset))
-        refusal, changed = None, 0
-        for batch, position in zip(batches, positions, strict=True):
-            try:
-                if not await self.replies.wait_for_reply(position, timeout):
-                    raise Unconfirmed(
-                        f"no worker confirmed the change within {timeout:g} seconds; is one "
-                        "running? The request is kept in Kafka, and the next worker will take it up"
-                    )
-                changed += batch.arms
-            except InvalidInput as error:
-                refusal = refusal or error
-        if refusal:
-            total = sum(batch.arms for batch in batches)
-            partly = f" ({changed:,} of the {total:,} arms did take effect)" if changed else ""
-            raise InvalidInput(f"{refusal}{partly}", refusal.field)
+        await change_arms(batches, self._topics.rewards, self._queue, self.replies, timeout)
 
     def cancel(self, key: DecisionKey, *headers: tuple[str, bytes]) -> None:
         if key not in self._cancels:
             cancel = Feedback(*key, type="cancel")
-            self._cancels[key] = self._enqueue(self._topics.rewards, cancel, encode(cancel))
-            self._cancels[key].headers += headers
-            self._cancels[key].on_done = partial(self._on_cancel_done, key)
+            record = self._cancels[key] = self._feedback_record(cancel, encode(cancel))
+            record.headers += headers
+            record.on_done = partial(self._on_cancel_done, key)
+            self._queue.put(record)
 
     async def wait_for_cancel(self, key: DecisionKey, deadline: Deadline) -> None:
         """Return once Kafka has our cancel of this id, if one is on its way."""
         if record := self._cancels.get(key):
             await deadline.wait_for_kafka(record.stored())
 
+    async def look_up(self, event: Context | Feedback, deadline: Deadline) -> None:
+        """Learn what became of this user's id, if a worker or the log can say in time."""
+        lookup = Lookup(*decision_key(event), self._partition_of(event))
+        await self._lookups.look_up(lookup, deadline)
+
     async def user_of(self, id: str, deadline: Deadline) -> str | None:
-        await self.catch_up(deadline)  # another process may have asked for it just now
-        return self.cache.user_of(id)
+        is_whole = await self._lookups.look_up(Lookup(id, None, None), deadline)
+        users = self.cache.users(id)
+        if len(users) > 1:
+            raise SharedId(f"several users have the id {id!r}; give the user too", "user")
+        if users:
+            return users[0]
+        if not is_whole:
+            raise Unavailable(f"no worker has said whose id {id!r} is; give the user too")
+        problem = f"no decision of the last {self.cache.config.wait:g} seconds has the id {id!r}"
+        raise UnknownId(problem, "id")
 
     async def catch_up(self, deadline: Deadline) -> None:
-        """Return once the cache reflects all that Kafka holds now."""
+        """Return once Kafka has answered, and the catalogue's copy has all that it holds now."""
         await deadline.wait_for_kafka(self.replies.catch_up())
 
-    async def _wait_for_reply(
-        self, key: DecisionKey, record: OutgoingRecord, deadline: Deadline, cancel_unsent: bool
-    ) -> bool:
-        """Say whether a context was answered in time, and cancel it if not."""
-        is_answered = False
+    async def _read(self) -> None:
+        """What stops the reading is raised here, and in every caller."""
+        try:
+            async with nullcontext() if self._local else self._log_reader.connected():
+                await self.replies.run()
+        except Exception as error:
+            self.replies.fail(error)
+            raise
+
+    async def _ask(
+        self,
+        context: Context,
+        event: bytes,
+        unknown: Sequence[str],
+        deadline: Deadline,
+        cancel_unsent: bool,
+    ) -> Reply | None:
+        """Return a worker's reply. If there is none in time, cancel the context."""
+        loop, key = asyncio.get_running_loop(), key_of(context)
+        partition, catalogue_end = (
+            partition_of(key, self._partitions),
+            self.replies.catalogue_copy.end,
+        )
+        reply = direct = record = None
         self._requests += 1
         try:
-            offset = await deadline.wait_for_kafka(record.stored())
-            position = EventPosition(self._topics.contexts, record.destination.partition, offset)
-            is_answered = await self.replies.wait_for_reply(position, deadline.remaining(), key)
-        except InvalidInput:  # it will never be decided, so its id stays free
-            is_answered = True
-            raise
+            if self._local:
+                needs = partition, catalogue_end, deadline.start_by
+                direct = DirectRequest(context, event, unknown, *needs, loop.create_future())
+                self._local.submit(direct)
+                if reply := await wait_for_reply(direct.reply, deadline.remaining()):
+                    return reply
+            record = OutgoingRecord(self._contexts[partition], key, event, deadline)
+            if catalogue_end:  # a worker may be behind us
+                record.headers.append(catalogue_header(catalogue_end))
+            reply = await self._ask_through_kafka(record, deadline)
+            reply = reply or await self._find_in_log(decision_key(context), partition)
+            return reply
         finally:  # the caller may be gone, as after Ctrl-C
             self._requests -= 1
-            self._queue.withdraw(record)
-            if not is_answered and (record.is_sent or cancel_unsent):
-                self.cancel(key, UNANSWERED)
-        return is_answered
+            if not reply and (
+                cancel_unsent or (direct and direct.is_taken) or (record and record.is_sent)
+            ):
+                self.cancel(decision_key(context), UNANSWERED)
 
-    async def _store(self, record: OutgoingRecord, deadline: Deadline) -> int:
-        try:
-            return await deadline.wait_for_kafka(record.stored())
-        finally:
-            self._queue.withdraw(record)
-
-    def _enqueue(
-        self, topic: str, event: Context | Feedback, value: bytes, deadline: Deadline | None = None
-    ) -> OutgoingRecord:
-        key = key_of(event)
-        destination = TopicPartition(topic, partition_of(key, self._partitions))
-        record = OutgoingRecord(destination, key, value, deadline)
+    async def _ask_through_kafka(self, record: OutgoingRecord, deadline: Deadline) -> Reply | None:
+        waiter: asyncio.Future[Reply | None] = asyncio.get_running_loop().create_future()
+        address = self.replies.expect(partial(resolve, waiter))
+        record.headers.append(address.header())
+        record.on_done = lambda record: resolve(waiter, None) if record.error else None
         self._queue.put(record)
-        return record
+        try:
+            if not (reply := await wait_for_reply(waiter, deadline.remaining())):
+                self.replies.check()
+                await deadline.wait_for_kafka(record.stored())  # or raise why not
+            return reply
+        finally:
+            self.replies.forget(address)
+            self._queue.withdraw(record)
+
+    async def _find_in_log(self, key: DecisionKey, partition: int) -> Reply | None:
+        """A silent worker may have decided this id before, and a cancel would undo that."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_LOOK_SECONDS):
+                if await self._log_reader.catch_up([partition], MOST_LOG_RECORDS):
+                    return Repeated() if self.cache.is_cancelled(key) else self.cache.get(key)
+        return None
+
+    def _is_cancelled(self, key: DecisionKey) -> bool:
+        return key in self._cancels or self.cache.is_cancelled(key)
+
+    def _partition_of(self, event: Context | Feedback) -> int:
+        return partition_of(key_of(event), self._partitions)
+
+    def _feedback_record(self, feedback: Feedback, value: bytes) -> OutgoingRecord:
+        return OutgoingRecord(self._rewards[self._partition_of(feedback)], key_of(feedback), value)
 
     def _on_cancel_done(self, key: DecisionKey, record: OutgoingRecord) -> None:
         del self._cancels[key]

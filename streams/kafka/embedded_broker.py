@@ -13,6 +13,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
+from platformdirs import user_data_path
+
 from evenhand.bandits.cache import cache_folder
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.streams.kafka.broker_folder import BrokerFolder
@@ -39,6 +41,10 @@ rootLogger.appenderRef.out.ref=out
 logger.server.name=kafka.server.KafkaRaftServer
 logger.server.level=INFO
 """
+
+
+def default_folder(port: int) -> Path:
+    return user_data_path("evenhand") / f"broker-{port}"
 
 
 def free_port() -> int:

@@ -25,7 +25,7 @@ class AppliedLoad(msgspec.Struct, frozen=True):
     """A model that was loaded, and the offsets from which it has learned since."""
 
     id: str
-    contexts: int
+    contexts: int  # a decision's `offset`
     rewards: int
 
 
@@ -41,6 +41,11 @@ class Progress(msgspec.Struct, kw_only=True):
     catalogue_version: int = 0  # as of which the rows are the arms'
     clock: TrafficClock = msgspec.field(default_factory=TrafficClock)
     loads: dict[str, AppliedLoad] = {}  # the latest, by policy
+    next_number: int = 0  # past the last decision's, once they are numbered
+
+    def next_decision(self) -> int:
+        """Return the `offset` below which it covers every effective decision, and no other."""
+        return max(self.contexts, self.next_number)
 
     def has_loaded(self, label: str, id: str) -> bool:
         return label in self.loads and self.loads[label].id == id
@@ -53,7 +58,7 @@ class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):
     serving: list[str] = []
     shadows: list[str] = []
     ever_shadows: list[str] = []  # these have learned rounds that the log gives to others
-    # Each holds from a context offset on.
+    # Each holds from a decision's `offset` on.
     join_configs: list[tuple[int, JoinConfig]] = msgspec.field(default=[], name="terms")
     reward_range: tuple[float, float] = (0.0, 1.0)
     feature_rules: list[FeatureRules] = []  # each that has been in force, in order

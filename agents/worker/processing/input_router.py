@@ -10,6 +10,7 @@ from evenhand.bandits.state.model_registry import CatalogueChangeNeeded
 from evenhand.bandits.state.partition import Partition
 from evenhand.streams.events import ARM_EVENTS, Context, Feedback, Record, key_of, partition_of
 from evenhand.streams.headers import ORIGIN, EventOrigin
+from evenhand.streams.replies import ReplyAddress
 from evenhand.streams.state.high_water_marks import HighWaterMarks
 
 _Event = TypeVar("_Event", Context, Feedback)
@@ -49,7 +50,8 @@ class InputRouter:
                 else:
                     unknown.clear()  # its own partition will count them
             except InvalidInput as error:
-                self._outputs.reject(error, topic, record.offset, value)
+                caller = ReplyAddress.of(dict(record.headers))
+                self._outputs.reject(error, topic, record.offset, value, caller)
             except CatalogueChangeNeeded as needed:
                 return ReadPosition(record.offset, needed.change)
             except BatchFull:

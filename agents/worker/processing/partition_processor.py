@@ -4,7 +4,8 @@ The worker calls `decide`, writes the decisions, calls `commit` with the broker'
 then goes on. Hence:
 
 - No reward is credited until its decision is known to be the first in the log.
-- Between those cycles, the state is exactly what `progress.contexts` and `.rewards` imply.
+- Between those cycles, the state is exactly what `progress` implies.
+- No caller gets a decision until it is known to be effective.
 - A context that a former owner decided is never decided again: the logged choice is adopted.
 - Only a context with a deadline may be shed. Every other one is decided, or rejected as invalid.
 """
@@ -20,10 +21,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from evenhand.agents.worker.processing.decision_records import decision_record
+from evenhand.agents.worker.processing.decision_records import MadeDecision, decision_batches
 from evenhand.agents.worker.processing.input_router import BatchFull, InputRouter
 from evenhand.agents.worker.processing.interaction_batch import InteractionBatch
-from evenhand.agents.worker.processing.side_outputs import SideOutputs
+from evenhand.agents.worker.processing.side_outputs import Caller, SideOutputs
 from evenhand.agents.worker.processing.traffic_split import pick_policy
 from evenhand.bandits.catalogue.candidates import pack_rows, select_candidates, unpack_rows
 from evenhand.bandits.catalogue.change import CatalogueChange, ModelLoad
@@ -41,7 +42,9 @@ from evenhand.bandits.state.policy_partition import Propensities
 from evenhand.bandits.state.shadows import ShadowPolicies
 from evenhand.bandits.state.transfer.partitions import put_model
 from evenhand.streams.arm_events import change_of
+from evenhand.streams.client.direct import DirectRequest
 from evenhand.streams.events import (
+    FIRST_NUMBER,
     Context,
     DecisionEvent,
     Feedback,
@@ -53,6 +56,7 @@ from evenhand.streams.events import (
 )
 from evenhand.streams.headers import SHED, UNANSWERED, timeout_of
 from evenhand.streams.kafka.batch_io import AppendedBatch, Message
+from evenhand.streams.replies import Decided, Repeated, ReplyAddress
 from evenhand.streams.state.catalogue_records import encode_change
 from evenhand.streams.state.context_rules import rules_for
 from evenhand.streams.state.high_water_marks import LAST_ROW, HighWaterMarks
@@ -61,6 +65,7 @@ from evenhand.streams.state.model_records import ModelPart
 
 _digest = xxhash.xxh3_128_digest
 _LONGEST_KEPT_EVENT = 2048
+_MOST_SHED = 100_000  # whose ids are remembered
 
 
 def round_key(user: Any, id: Any) -> bytes:
@@ -82,6 +87,7 @@ class _AdmittedContext(NamedTuple):
     round: PendingDecision
     eligible: bytes | None  # packed
     rules: Rules | None
+    caller: Caller | None
 
 
 @dataclass
@@ -127,21 +133,36 @@ class PartitionProcessor:
         self._reward_events = self.config.current_reward_events()
         self._rewards_learned = self.progress.rewards  # the offset up to which they are
         self._pending: dict[bytes, _AdmittedContext] = {}
+        self._unanswered: list[tuple[Caller, DecisionEvent] | None] = []  # one for each of those
+        self._shed: dict[bytes, None] = {}  # their cancels may be still unread
         self._settled: list[PendingDecision] = []  # and not yet learned
         self._to_forget: dict[str, int] = {}  # users, and as of when
         self._metrics = ProcessorMetrics()
 
     def decide(
         self, records: Sequence[Record], now: int = 0, batch_size: float = math.inf
-    ) -> tuple[list[Message], CatalogueChange | None]:
-        """Read contexts, and return the decisions and any change that the next context needs.
+    ) -> tuple[list[list[Message]], CatalogueChange | None]:
+        """Read contexts, and return batches of decisions, and any change that the next one needs.
 
         `now` is the broker's time. A context with a deadline does not join a batch that has
         `batch_size` already, so that the clock is read again before it is decided.
         """
 
         def admit(context: Context, record: Record, time: int) -> None:
-            self._admit(context, record, time, now, batch_size)
+            key, headers = round_key(context.user, context.id), record.headers
+            caller = ReplyAddress.of(dict(headers)) if headers else None
+            if self.logged:
+                self._adopt_until(record.offset)
+            if self._is_repeat(key, caller):
+                return
+            if headers and (timeout := timeout_of(record)) is not None:
+                if now > time + timeout:
+                    self._note_shed(key)
+                    raise InvalidInput("shed: its deadline passed before a worker reached it", SHED)
+                self._check_not_cancelled(key, time, caller)
+                if len(self._pending) >= batch_size:
+                    raise BatchFull
+            self._admit(key, context, record, time, caller)
 
         known_users = self.partition.user_rows
         self.progress.contexts, needs = self._reader.read(
@@ -149,14 +170,36 @@ class PartitionProcessor:
         )
         return self._choose(known_users), needs
 
+    def decide_directly(
+        self, requests: Sequence[DirectRequest], now: float, batch_size: float
+    ) -> tuple[list[list[Message]], Sequence[DirectRequest], CatalogueChange | None]:
+        """As `decide`, and also return the requests that are left. `now` is the monotonic time."""
+        known_users, needs, taken = self.partition.user_rows, None, 0
+        for request in requests[: math.ceil(batch_size)]:
+            if now <= request.start_by and not request.reply.done():
+                try:
+                    self._admit_directly(request)
+                except CatalogueChangeNeeded as needed:
+                    needs = needed.change
+                    break
+            taken += 1
+        return self._choose(known_users), requests[taken:], needs
+
     def commit(self, acks: Sequence[AppendedBatch]) -> None:
         """Open the decisions that `decide` returned, now that they are in the log."""
         keys, rounds = list(self._pending), [each.round for each in self._pending.values()]
-        self._pending, start = {}, 0
+        unanswered, self._pending, self._unanswered, start = self._unanswered, {}, [], 0
         for ack in acks:
             batch = slice(start, start := start + ack.size)
             self._open(keys[batch], rounds[batch], ack.time)
             self._metrics.latencies += [ack.time - round_.time for round_ in rounds[batch]]
+            for caller, decision in filter(None, unanswered[batch]):
+                choice = decision.policy, decision.arms, decision.propensities
+                self.outputs.replies.append((caller, Decided(*choice, decision.time, ack.time)))
+
+    def adopt_direct(self) -> None:
+        """Adopt the logged decisions that wait for no context, because they are direct ones."""
+        self._adopt_until(self.progress.contexts - 1)
 
     def read_feedback(self, records: Sequence[Record]) -> CatalogueChange | None:
         """Read the rewards topic, and return any change that the next record needs."""
@@ -184,7 +227,7 @@ class PartitionProcessor:
             model = model.with_users(np.array(is_kept, np.bool_))
         put_model(self.partition, load.policy, model, part.catalogue_version)
         self.shadows.restart(load.policy)
-        applied = AppliedLoad(load.id, progress.contexts, progress.rewards)
+        applied = AppliedLoad(load.id, progress.next_decision(), progress.rewards)
         progress.loads = progress.loads | {load.policy: applied}  # a snapshot may share the old one
         self.has_loaded = True
 
@@ -202,23 +245,37 @@ class PartitionProcessor:
         for signal, error in invalid_rewards:
             self.outputs.reject(error, "rewards", *signal.origin)
 
+    def _is_repeat(self, key: bytes, caller: Caller | None) -> bool:
+        is_repeat = key in self._join.rounds or key in self._pending
+        if is_repeat and caller:
+            self.outputs.replies.append((caller, Repeated()))
+        return is_repeat
+
+    def _check_not_cancelled(self, key: bytes, time: int, caller: Caller | None) -> None:
+        if self._join.early and self._join.is_cancelled_early(key, time):
+            self.outputs.replies += [(caller, Repeated())] if caller else []
+            raise InvalidInput("shed: it was cancelled before a worker reached it", SHED)
+
+    def _note_shed(self, key: bytes) -> None:
+        if len(self._shed) == _MOST_SHED:
+            self._shed = dict.fromkeys(list(self._shed)[_MOST_SHED // 2 :])
+        self._shed[key] = None
+
+    def _admit_directly(self, request: DirectRequest) -> None:
+        context, time = request.context, request.timestamp
+        try:
+            if not self._is_repeat(key := round_key(context.user, context.id), request):
+                self._check_not_cancelled(key, time, request)
+                self._admit(key, context, request, time, request)
+                request.is_taken = True
+        except InvalidInput as error:
+            self.outputs.reject(error, "contexts", request.offset, request.value, request)
+        for name in request.unknown_fields:
+            self.outputs.unknown_fields["contexts", name] += 1
+
     def _admit(
-        self, context: Context, record: Record, time: int, now: int, batch_size: float
+        self, key: bytes, context: Context, record: Record, time: int, caller: Caller | None
     ) -> None:
-        key, logged = round_key(context.user, context.id), self.logged
-        if key in self._join.rounds or key in self._pending:
-            return
-        while logged and logged[0].decision.offset <= record.offset:
-            if (decided := logged.popleft()).decision.offset == record.offset:
-                self._adopt(key, decided)
-                return
-        if record.headers and (timeout := timeout_of(record)) is not None:
-            if now > time + timeout:
-                raise InvalidInput("shed: its deadline passed before a worker reached it", SHED)
-            if self._join.is_cancelled_early(key, time):
-                raise InvalidInput("shed: it was cancelled before a worker reached it", SHED)
-            if len(self._pending) >= batch_size:
-                raise BatchFull
         label = context.policy or self._only_policy or pick_policy(key_of(context), self._weights)
         if label not in self._weights:
             raise unknown("policy", label, self._weights, "policy")
@@ -227,7 +284,7 @@ class PartitionProcessor:
         if rules is None and context.eligible is None and model.is_searched():
             rules = Rules()  # a shortlist is made for one request at a time
         request = model, features, context.eligible, context.slots, rules, time
-        if logged:  # later contexts have decisions, so one for this could never be effective
+        if self.logged:  # later contexts have decisions, so one for this could never be effective
             with suppress(CatalogueChangeNeeded):  # give the former owner's reason, if it holds
                 self._registry.prepare(*request)
             raise InvalidInput("a former owner of the partition has refused this context")
@@ -238,7 +295,21 @@ class PartitionProcessor:
             self.progress.clock.observe(given_time, time / 1000)
         row = self.partition.row_of(self._unless_forgotten(context.user, time))
         round_ = PendingDecision(model.spec.label, row, x, time, not context.deferred)
-        self._pending[key] = _AdmittedContext(context, record, round_, eligible, rules)
+        if caller and key in self._shed:  # whoever asked first may have had a fallback
+            self.outputs.replies.append((caller, Repeated()))
+            caller = None
+        self._pending[key] = _AdmittedContext(context, record, round_, eligible, rules, caller)
+
+    def _adopt_until(self, offset: int) -> None:
+        """Adopt in the log's order, up to the first decision of a later context."""
+        while self.logged and self.logged[0].decision.source() <= offset:
+            decision = (logged := self.logged.popleft()).decision
+            if decision.offset >= FIRST_NUMBER:
+                self.progress.next_number = decision.offset + 1
+            key = round_key(decision.user, decision.id)
+            # Without a manifest there is no record of a former owner's policies.
+            if decision.policy in self.partition.policies and key not in self._join.rounds:
+                self._adopt(key, logged)
 
     def _adopt(self, key: bytes, logged: FormerOwnerDecision) -> None:
         """Take a logged decision as made, even if today's settings would refuse its context."""
@@ -265,7 +336,7 @@ class PartitionProcessor:
         is_gone = forgotten and user and time <= forgotten.get(round_key(user, "").hex(), -1)
         return None if is_gone else user
 
-    def _choose(self, known_users: int) -> list[Message]:
+    def _choose(self, known_users: int) -> list[list[Message]]:
         """Choose for the contexts without rules in batches, and then for the others in order."""
         by_policy: dict[str, list[_AdmittedContext]] = defaultdict(list)
         for admitted in self._pending.values():
@@ -273,12 +344,12 @@ class PartitionProcessor:
                 by_policy[admitted.round.policy].append(admitted)
         chosen = {}
         for label, batch in by_policy.items():
-            contexts, _, rounds, eligible, _ = zip(*batch, strict=True)
+            contexts, _, rounds, eligible, *_ = zip(*batch, strict=True)
             slots = [context.slots for context in contexts]
             chosen[label] = iter(self.partition.choose(rounds, slots, eligible))
             self._metrics.decided[label] += len(batch)
-        messages: list[Message] = []
-        for context, record, round_, arms, rules in self._pending.values():
+        made: list[MadeDecision] = []
+        for context, record, round_, arms, rules, caller in self._pending.values():
             if rules is None:
                 decision = self._decision(context, record, round_, next(chosen[round_.policy]))
             else:
@@ -289,10 +360,14 @@ class PartitionProcessor:
                 if rules.skip_rewarded or rules.max_shows:
                     decision.rewards_read = self._rewards_learned
                 self._metrics.decided[round_.policy] += 1
-            messages.append(decision_record(decision, record))
+            made.append((decision, record))
+            self._unanswered.append((caller, decision) if caller else None)
             if self.shadows.sums and round_.arms:
                 self._show_shadows(decision, round_, arms, known_users)
-        return messages
+        batches = decision_batches(made, self.progress.next_number)
+        if made and (last := made[-1][0].offset) >= FIRST_NUMBER:
+            self.progress.next_number = last + 1
+        return batches
 
     def _show_shadows(
         self,

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 from collections import defaultdict
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -12,7 +13,8 @@ from evenhand.agents.worker.partition_task import PartitionTask, Watermark
 from evenhand.bandits.policies.spec import parse_specs
 from evenhand.operations.audit import checks
 from evenhand.operations.topic_reader import TopicReader
-from evenhand.streams.events import partition_of
+from evenhand.streams.client.direct import DirectRequest
+from evenhand.streams.events import decode_context, partition_of
 from evenhand.streams.kafka import batch_io
 from evenhand.streams.kafka.role import FetchedBatch
 from evenhand.streams.kafka.topics import Topics
@@ -149,7 +151,7 @@ class MemoryWorker:
         self.log, self.settings, self.numbers = log, settings, numbers
         self.specs = parse_specs(settings.policy)
         self.replica = ModelReplica(settings, self.specs, log.partitions, log)
-        self.tasks, self._following = {}, None
+        self.tasks, self.replies, self._following = {}, [], None
 
     @property
     def processor(self):
@@ -166,7 +168,9 @@ class MemoryWorker:
             processor = takeover.make_processor(
                 restored, replica.registry, self.specs, settings, owner
             )
-            self.tasks[number] = PartitionTask(restored, processor, replica, log, settings)
+            self.tasks[number] = PartitionTask(
+                restored, processor, replica, log, settings, self.replies.extend
+            )
         await self.save()
         return self
 
@@ -187,12 +191,25 @@ class MemoryWorker:
             for step in steps:
                 step.cancel()
 
+    async def ask(self, *contexts):
+        """Hand contexts to the first partition directly, and return the replies."""
+        loop, values = asyncio.get_running_loop(), [json.dumps(c).encode() for c in contexts]
+        requests = [
+            DirectRequest(decode_context(v), v, (), 0, 0, math.inf, loop.create_future())
+            for v in values
+        ]
+        for request in requests:
+            request.timestamp = self.log.time
+        await self.tasks[self.numbers[0]].decide_directly(requests)
+        return [dict(self.replies).get(request) for request in requests]
+
     async def drain(self, horizon=None):
         """Read everything, and expire what is due."""
         for task in self.tasks.values():
             ends = [self.log.ends[tuple(place)] for place in task.places.values()]
             now = self.log.time
-            task.add_watermark(Watermark(*ends, now, now if horizon is None else horizon))
+            times, log_end = (now, now if horizon is None else horizon, 0), self.log.ends[task.log]
+            task.add_watermark(Watermark(*ends, *times, log_end))
         await self.read("contexts")
         await self.read("rewards")
 

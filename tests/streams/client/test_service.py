@@ -7,15 +7,18 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import msgspec
 import pytest
 from aiokafka.producer.message_accumulator import MessageAccumulator
 
 from evenhand import Client, InvalidInput
+from evenhand.streams.client import lookups
 from evenhand.streams.headers import TIMEOUT
 from evenhand.streams.kafka import connections
-from evenhand.streams.kafka.topics import ensure_topics
+from evenhand.streams.kafka.topics import REPLY_PARTITIONS, ensure_topics
+from evenhand.streams.replies import Decided, Refused, ReplyAddress, pack
 from tests.support import eventually
 
 CANCEL = {"id": "e1", "user": "ann", "type": "cancel"}
@@ -38,48 +41,70 @@ def wait_for_contexts(system, count):
     return system.records("contexts")[-1]
 
 
-def reject(system, context, field):
-    place = {"topic": context.topic, "partition": 0, "offset": context.offset}
-    reason = {"reason": f"bad {field}", "field": field, "event": context.value.decode()}
-    system.send("rejected", reason | place)
+def reply(system, context, answer):
+    to = ReplyAddress.of(dict(context.headers))
+    with closing(connections.producer(system.settings)) as producer:
+        value, partition = pack([(to.request, answer)]), to.caller % REPLY_PARTITIONS
+        producer.send(system.topics.replies, value, b"%d" % to.caller, partition=partition).get(30)
 
 
-def decide(system, context):
+def log_decision(system, context):
     choice = {"policy": "random", "arms": ["tea"], "propensities": [1]}
     place = {"time": context.timestamp, "offset": context.offset}
     system.send("decisions", json.loads(context.value) | choice | place)
 
 
-def test_a_context_that_was_shed_times_out_and_is_cancelled(system, pool):
+def decide(system, context):
+    log_decision(system, context)
+    reply(system, context, Decided("random", ["tea"], [1], context.timestamp, context.timestamp))
+
+
+def test_a_context_with_no_reply_times_out_and_is_cancelled(system, pool):
     with Client(system.broker, system.name, timeout=3) as client:
         asking = pool.submit(client.decide, "ann", id="e1")
         context = wait_for_contexts(system, 1)
-        reject(system, context, "deadline")
         with pytest.raises(TimeoutError, match="cancelled"):
             asking.result()
     assert 0 < int(dict(context.headers)[TIMEOUT]) <= 2100
     assert system.events("rewards") == [CANCEL]
 
 
-@pytest.mark.parametrize("field", ["deadline", "eligible"])
-def test_the_rejection_of_an_earlier_try_does_not_fail_a_later_one(system, pool, field):
+def test_the_refusal_of_an_earlier_try_does_not_fail_a_later_one(system, pool):
     with Client(system.broker, system.name, timeout=60) as client:
-        system.send("contexts", b'{"id":"e1","user":"ann","slots":1}')
-        asking = pool.submit(client.decide, "ann", id="e1")
-        wait_for_contexts(system, 2)
-        earlier, later = system.records("contexts")
-        assert earlier.value == later.value
-        reject(system, earlier, field)
-        assert not client.reward("other", 1, user="bob")  # so it has read that rejection
+        first = pool.submit(client.decide, "ann", id="e1")
+        earlier = wait_for_contexts(system, 1)
+        second = pool.submit(client.decide, "ann", id="e1")
+        later = wait_for_contexts(system, 2)
+        reply(system, earlier, Refused("bad eligible", "eligible"))
+        assert isinstance(first.exception(), InvalidInput)
         decide(system, later)
+        assert second.result().arms == ["tea"]
+
+
+def test_a_decision_whose_reply_is_lost_is_found_in_the_log_and_not_cancelled(system, pool):
+    with Client(system.broker, system.name, timeout=4) as client:
+        assert not client.reward("other", 1, user="bob")  # so it is connected to the log
+        asking = pool.submit(client.decide, "ann", id="e1")
+        log_decision(system, wait_for_contexts(system, 1))
         assert asking.result().arms == ["tea"]
+    assert CANCEL not in system.events("rewards")
+
+
+def test_with_no_worker_an_id_is_looked_up_in_the_log_unless_that_is_long(system, monkeypatch):
+    system.send("contexts", {"id": "e1", "user": "ann"})
+    log_decision(system, wait_for_contexts(system, 1))
+    with Client(system.broker, system.name, timeout=2) as client:
+        with monkeypatch.context() as patched, pytest.raises(TimeoutError, match="whose id 'e1'"):
+            patched.setattr(lookups, "MOST_LOG_RECORDS", 0)
+            client.reward("e1", 1)
+        assert client.reward("e1", 1)
+    assert system.events("rewards") == [{"id": "e1", "user": "ann", "reward": 1}]
 
 
 def test_its_own_rejection_is_raised_and_leaves_the_id_free(system, pool):
     with Client(system.broker, system.name, timeout=60) as client:
         asking = pool.submit(client.decide, "ann", id="e1")
-        system.send("rejected", b"not a rejection")
-        reject(system, wait_for_contexts(system, 1), "eligible")
+        reply(system, wait_for_contexts(system, 1), Refused("bad eligible", "eligible"))
         with pytest.raises(InvalidInput, match="bad eligible"):
             asking.result()
     assert system.events("rewards") == []

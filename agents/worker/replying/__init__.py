@@ -1,0 +1,1 @@
+"""Answering the gateways and clients that wait for this worker."""

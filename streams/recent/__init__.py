@@ -1,0 +1,1 @@
+"""Recent decisions by id, for retries and for rewards that name no user."""
