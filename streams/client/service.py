@@ -39,7 +39,7 @@ from evenhand.streams.replies import Decided, Lookup, Refused, Repeated, Reply
 from evenhand.streams.settings import Settings
 
 _DISCONNECT_SECONDS = 1.0
-_LAST_LOOK_SECONDS = 0.1
+_LAST_LOOK_SECONDS = 0.75  # half of what a gateway allows Kafka; most looks take milliseconds
 
 
 class NoDecisionReason(Enum):
