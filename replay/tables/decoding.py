@@ -16,6 +16,7 @@ from evenhand.replay.tables.workbook import is_workbook
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _BINARY = re.compile(r"[\x01-\x08\x0e-\x19]")
+_FENCED = re.compile(r"(?s)```\w*(\n.*\n)```\s*")  # as copied from Markdown
 _ACCENTED = re.compile(r"[^\0-\x7f]\w{0,20}")
 
 
@@ -71,6 +72,8 @@ def decode(path: Path, content: bytes) -> tuple[str, list[str]]:
         raise InvalidInput(f"{path} is not CSV, TSV, JSON Lines, Parquet or a workbook")
     text = text.replace("\ufeff", "").removesuffix("\x1a")  # marks also sit inside joined files
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1]
     return text, _note_guess(path, text) if encoding == "cp1252" else []
 
 

@@ -1,5 +1,6 @@
 """Find the table in a grid of text cells: below any title, and above any totals."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from statistics import median_high
@@ -7,7 +8,7 @@ from statistics import median_high
 import polars as pl
 
 from evenhand.bandits.errors import InvalidInput
-from evenhand.replay.tables.numbers import is_number
+from evenhand.replay.tables.numbers import NULLS, is_number
 from evenhand.replay.tables.table import Table, check_names, loosely, tidy
 
 Row = Sequence[str | None]
@@ -33,8 +34,10 @@ def from_grid(
     if not len(grid):
         return grid
     rows = grid.frame.head(_ROWS_SAMPLED).rows()
-    start, has_header = (0, False) if says_header is False else _find_start(rows, expect)
-    has_header = has_header or bool(says_header)
+    start, has_header = _find_start(rows, expect)
+    if says_header is False:  # only a title, which fills one cell, is not data
+        start = next((index for index, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
+    has_header = has_header if says_header is None else says_header
     header = rows[start] if has_header else [None] * cells.width
     notes = []
     if start:
@@ -44,7 +47,8 @@ def from_grid(
         notes.append(f"{path.name} has no header, so its columns go by number.")
 
     table = grid.filter(pl.int_range(len(grid), eager=True) >= start + has_header)
-    table = _without_repeats(table, header, notes) if has_header else table
+    if has_header:
+        table = _without_units(_without_repeats(table, header, notes), notes)
     table = _without_total(table, notes)
     if widths is not None and len(table):
         kept = places.is_in(table.places.implode())
@@ -99,7 +103,8 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
         return False
     numeric = _numeric_columns(row)
     always_numeric = set(range(len(row))).intersection(*map(_numeric_columns, below))
-    return bool(numeric) and all(index in numeric for index in always_numeric if row[index])
+    words = (row[index] for index in always_numeric - numeric)
+    return bool(numeric) and all(re.match(rf"{NULLS}|^[Nn]/[Aa]$", word) for word in words if word)
 
 
 def _numeric_columns(row: Row) -> set[int]:
@@ -131,6 +136,15 @@ def _without_repeats(table: Table, header: Row, notes: list[str]) -> Table:
         return table
     notes.append(f"Skipped the header where it recurs, first on {_first(table, repeats)}.")
     return table.filter(~repeats)
+
+
+def _without_units(table: Table, notes: list[str]) -> Table:
+    """Drop a row just below the header that holds only dashes and signs such as `$`."""
+    cells = list(filter(None, table.frame.row(0))) if len(table) > 1 else []
+    if len(cells) < 2 or not all(re.fullmatch(r"[-–—=%$€£¥₹]+", cell) for cell in cells):
+        return table
+    notes.append(f"Skipped the dashes or units on {table.unit} {table.places[0]}.")
+    return table.filter(table.places != table.places[0])
 
 
 def _without_total(table: Table, notes: list[str]) -> Table:

@@ -1,6 +1,7 @@
 """Numbers as people write them: `1,234.5`, `1.234,5`, `1 234,5`, `$12`, `4%`, `n/a`."""
 
 import re
+from unicodedata import normalize
 
 import polars as pl
 
@@ -22,7 +23,7 @@ _PATTERNS = {mark: _pattern(mark) for mark in (POINT, COMMA)}
 
 
 def is_number(cell: str) -> bool:
-    return any(re.match(pattern, cell) for pattern in _PATTERNS.values())
+    return any(re.match(pattern, normalize("NFKC", cell)) for pattern in _PATTERNS.values())
 
 
 def without_missing(cells: pl.Series, missing: str = _MISSING) -> pl.Series:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import polars as pl
 
@@ -48,9 +49,10 @@ def role_column(
 
 def lacking_role(table: Table, role: str, other_remedy: str = "") -> InvalidInput:
     columns = ", ".join(table.frame.columns[: 2 * _LISTED])
+    may_be_data = table.has_header and not table.find(*chain(*USUAL_NAMES.values()))
     return InvalidInput(
         f"{table.path} has no {role} column among {columns}; name it with --{role}{other_remedy}"
-        + ". If these are a row of data, give --no-header" * table.has_header
+        + ". If these are a row of data, give --no-header" * may_be_data
     )
 
 

@@ -18,7 +18,9 @@ _SECONDS = re.compile(r"-?[0-9]+([.,][0-9]+)?")
 _DAY_COUNT = re.compile(r"[3-6]\d{4}([.,]\d+)?")
 # That, a year, or 20240131. As Unix seconds, all would be in 1970.
 _DATE_AS_NUMBER = re.compile(rf"{_DAY_COUNT.pattern}|(19|20)\d\d(\d{{4}})?([.,]0+)?")
-_WITH_NAMES = ("%a, %d %b %Y %H:%M:%S %z", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+_MAIL_FORMAT = "%a, %d %b %Y %H:%M:%S %z"
+_WITH_NAMES = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y")
+_NAMED_DATE = re.compile(r"(\w+[ -]\s*\w+,?[ -]\s*\d{4}),?(.*)")
 _YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
 _TWELVE_HOURS = re.compile(r"(?i)^ (0[1-9]|1[0-2])([:.\d]+) ?([AP])M")
 _END_OF_TIME = 253_402_300_799.0  # databases write 9999-12-31 for "never"
@@ -56,15 +58,15 @@ class TimeReader:
     def _parse(self, text: str) -> datetime | None:
         if self._format and (time := _first_fit(text, [self._format])):
             return time
+        if (named := _NAMED_DATE.match(text)) and (day := _first_fit(named[1], _WITH_NAMES)):
+            text = f"{day.date()}{named[2]}"
         if date := _YEAR_FIRST.match(text):
             clock = re.sub(r" ?(UTC|GMT|z)$", "Z", text[date.end() :])
             clock = re.sub(r"^([ T])(\d:)", r"\g<1>0\2", re.sub(r" (?=[+-]\d)", "", clock))
             clock = _TWELVE_HOURS.sub(_as_24_hours, clock)
             with suppress(ValueError):
                 return datetime.fromisoformat(f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}{clock}")
-        return (
-            None if _SECONDS.fullmatch(text) else _first_fit(text.replace("GMT", "Z"), _WITH_NAMES)
-        )
+        return _first_fit(text.replace("GMT", "Z"), [_MAIL_FORMAT]) if "," in text else None
 
     def _problem(self, text: str) -> str:
         if self._format:

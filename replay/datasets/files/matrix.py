@@ -39,6 +39,7 @@ def is_matrix(table: Table, options: DatasetOptions) -> bool:
 def load_matrix(name: str, table: Table, options: DatasetOptions) -> Dataset:
     options.allow_only(_OPTIONS, "a matrix of rewards")
     arms, roles = _arm_columns(table, options)
+    arms = [arm for arm in arms if not _holds_text(table, arm)]
     if len(arms) < 2:
         raise InvalidInput(f"{table.path} has fewer than two columns of rewards to choose from")
     check_size(len(table), len(arms), "keep fewer rows or columns")
@@ -78,6 +79,14 @@ def _arm_columns(table: Table, options: DatasetOptions) -> tuple[list[str], dict
     others = (column for column in table.frame.columns if column not in (user, time))
     arms = [column for column in others if not _INDEX.fullmatch(fold(column))]
     return arms, {"user": user} if user else {}
+
+
+def _holds_text(table: Table, column: str) -> bool:
+    """Say whether a column has values, and none of them is a number or a truth."""
+    if table.frame[column].dtype.is_nested():
+        return True
+    values, unreadable = table.try_numbers(column)
+    return not values.count() and unreadable.any() and read_truths(table.text(column)) is None
 
 
 def _count_rewards(table: Table, column: str) -> int:

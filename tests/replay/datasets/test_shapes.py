@@ -96,6 +96,7 @@ def test_rare_clicks_are_not_taken_for_counts(load):
         ("01/02/2024", "31/01/2024"),
         ("2/1/2024 9:00 PM", "1/31/2024 11:00 AM"),
         ("1 Feb 2024", "2 Jan 2024"),
+        ("1 Feb 2024 18:43:00", "01-Feb-2024 9:00"),
     ],
 )
 def test_of_two_ratings_the_later_counts_wherever_it_stands(load, later, earlier):
@@ -141,6 +142,7 @@ def test_text_with_no_header_keeps_its_first_row(load):
         with pytest.raises(InvalidInput, match=r"line 1 could be a header or .* give --no-header"):
             load(MUSHROOMS, label=label)
     assert load(MUSHROOMS, label="1", header=False).payoffs.sum(0).tolist() == [3, 2]
+    assert len(load("Mushrooms\n" + MUSHROOMS, label="1", header=False)) == 5
     assert load(MUSHROOMS, label="p", header=True).payoffs.sum(0).tolist() == [3, 1]
 
 
@@ -153,6 +155,7 @@ def test_a_slight_doubt_about_the_header_is_noted(load):
     ("text", "options"),
     [
         (ADS, {}),
+        ("Ad 1,Ad 2,Remarks\n0,1,new\n0,0,\n1,1,odd\n", {"matrix": True}),
         (",Ad 1,Ad 2\n0,0,1\n1,0,0\n2,1,1\n", {}),
         ("date;Ad 1;Ad 2\n2024-01-01;no;yes\n2024-01-02;;no\n2024-01-03;yes;yes\n", {}),
         ("Ad 1,Ad 2\n-3,7.5\n2,0\n9,2.5\n", {"matrix": True, "threshold": 2}),

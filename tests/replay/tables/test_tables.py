@@ -83,6 +83,8 @@ SAME = {
     "groups over the header": "who,where,money\n" + CSV,
     "excel's hint": "sep=;\n" + FRENCH,
     "header's case": CSV.replace("user,city", "USER , City"),
+    "units": CSV.replace("spend\n", "spend\n-,-,$\n"),
+    "copied from Markdown": f"```csv\n{CSV}```\n",
     "totals": CSV + "Total,,1234.75\n",
     "a count at the foot": CSV + "Total: 3 rows,,\n",
     "joined files": CSV.replace("\n8", "\nuser,city,spend\n8"),
@@ -203,6 +205,11 @@ def test_a_file_with_no_header_keeps_its_first_row(read, separator):
     table = read("ann,10,5\nbob,20,3\n".replace(",", separator))
     assert table.text("1").to_list() == ["ann", "bob"]
     assert table.notes == ["table has no header, so its columns go by number."]
+
+
+@pytest.mark.parametrize("first", ["NaN", "n/a", "７"])
+def test_an_odd_number_does_not_make_the_first_row_a_header(read, first):
+    assert len(read(f"{first},10,5\n8,20,3\n9,20,3\n")) == 3
 
 
 def test_an_unnamed_index_is_a_column_and_not_a_reason_to_skip_the_header(read):
