@@ -1,5 +1,6 @@
 """Settings for every role: flags first, then `EVENHAND_*`, then `evenhand.toml`."""
 
+import json
 import os
 import re
 import shlex
@@ -26,6 +27,11 @@ _NOT_SETTINGS = {"config", "data", "cache"}  # variables that say where files ar
 _LISTS = {"policy", "arms", "segments", "reward_range"}
 _ANY_BYTES = {"api_key", "ssl_cafile", "ssl_certfile", "ssl_keyfile"}  # need not be UTF-8
 _SECRETS = {"sasl_password", "api_key"}
+_PASTED = {
+    "\xa0": "replace the no-break space there with a plain one",
+    "`": "remove the backticks",
+    **dict.fromkeys("“”„‘’", 'replace the curly quotes with "'),
+}
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -153,11 +159,21 @@ def _from_file() -> dict[str, Any]:
         return {}
     try:
         raw = path.read_bytes()
-        is_utf16 = raw.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell's `>` writes it
-        return tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        text = raw.decode(json.detect_encoding(raw))  # PowerShell's `>` writes UTF-16
+        return tomllib.loads(text)
     except (OSError, ValueError, RecursionError) as error:
         remedy = "; save it as UTF-8" * isinstance(error, UnicodeError)
+        if isinstance(error, tomllib.TOMLDecodeError):
+            remedy = _name_pasted(text, str(error))
         raise InvalidInput(f"cannot read the settings in {path}: {error}{remedy}") from None
+
+
+def _name_pasted(text: str, error: str) -> str:
+    """Name what a web page left at the fault. The line is not shown, as it may hold a secret."""
+    if not (place := re.search(r"line (\d+), column (\d+)", error)):
+        return ""
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return f"; {_PASTED[character]}" if character in _PASTED else ""
 
 
 def _from_environment() -> dict[str, Any]:

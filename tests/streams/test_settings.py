@@ -12,7 +12,7 @@ def toml(tmp_path, monkeypatch):
     return tmp_path / "evenhand.toml"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_flags_beat_the_environment_which_beats_the_file(toml, monkeypatch, encoding):
     toml.write_text('name = "file"\nwait = 1\nrecent = 1\n[features]\nlog = ["é"]\n', encoding)
     monkeypatch.setenv("EVENHAND_NAME", "environment")
@@ -68,10 +68,13 @@ def test_integer_arms_are_their_text(toml):
         ("[reward_events]\nbuy = 5", r"gives 'buy' 5.0, outside \[0.0, 1.0\]"),
         ('aggregate = "total"', "choose from first, sum, max"),
         ("wait = ", "cannot read the settings"),
+        ("wait = 1\nseed =\xa01", r"line 2, column 7\); replace the no-break space"),
+        ("name = “shop”", "replace the curly quotes"),
+        ("```toml\nwait = 1\n```", "remove the backticks"),
     ],
 )
 def test_a_mistake_is_named(toml, text, cause):
-    toml.write_text(text)
+    toml.write_text(text, "utf-8")
     with pytest.raises(InvalidInput, match=cause):
         load_settings()
 
