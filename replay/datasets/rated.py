@@ -83,7 +83,7 @@ def from_ratings(
 
     unrated = f"{1 - len(values) / (rows * len(kept)):.1%}"
     best = "commonest" if threshold is None else "most rated"
-    which = "all" if most is None else f"the {len(kept):,} {best} of"
+    which = "all" if len(kept) == len(counts) else f"the {len(kept):,} {best} of"
     notes = [f"{rows:,} users; the arms are {which} {len(counts):,} items."]
     if threshold is None:
         facts = {"share with no interaction": unrated}

@@ -140,8 +140,9 @@ def _without_repeats(table: Table, header: Row, notes: list[str]) -> Table:
 
 def _without_units(table: Table, notes: list[str]) -> Table:
     """Drop a row just below the header that holds only dashes and signs such as `$`."""
-    cells = list(filter(None, table.frame.row(0))) if len(table) > 1 else []
-    if len(cells) < 2 or not all(re.fullmatch(r"[-–—=%$€£¥₹]+", cell) for cell in cells):
+    row = table.frame.row(0) if len(table) > 1 else ()
+    # A sign alone in the first column may be an id.
+    if not any(row[1:]) or not all(re.fullmatch(r"[-–—=%$€£¥₹]+", cell) for cell in row if cell):
         return table
     notes.append(f"Skipped the dashes or units on {table.unit} {table.places[0]}.")
     return table.filter(table.places != table.places[0])

@@ -31,7 +31,7 @@ def is_matrix(table: Table, options: DatasetOptions) -> bool:
     if role_column(table, "item", None) if table.has_header else len(table) < _FEWEST_ROWS:
         return False
     sample = table.filter(pl.int_range(len(table), eager=True) < _ROWS_SAMPLED)
-    arms = _arm_columns(sample, options)[0]
+    arms = [arm for arm in _arm_columns(sample, options)[0] if not _holds_remarks(sample, arm)]
     least = len(sample) / 2 if table.has_header else len(sample)
     return len(arms) > 1 and all(_count_rewards(sample, arm) >= least for arm in arms)
 
@@ -51,10 +51,8 @@ def load_matrix(name: str, table: Table, options: DatasetOptions) -> Dataset:
     payoffs, missing = np.zeros((len(table), len(arms)), np.float32), 0
     for number, arm in enumerate(arms):
         rewards = _rewards(table, arm, options.threshold)
-        payoffs[:, number], missing = (
-            rewards.fill_null(0).to_numpy(),
-            missing + rewards.null_count(),
-        )
+        payoffs[:, number] = rewards.fill_null(0).to_numpy()
+        missing += rewards.null_count()
     if not payoffs.any():
         remedy = "; lower --threshold" * (options.threshold is not None)
         raise InvalidInput(f"no cell of {table.path} pays a reward{remedy}")
@@ -87,6 +85,12 @@ def _holds_text(table: Table, column: str) -> bool:
         return True
     values, unreadable = table.try_numbers(column)
     return not values.count() and unreadable.any() and read_truths(table.text(column)) is None
+
+
+def _holds_remarks(table: Table, column: str) -> bool:
+    """Say whether a column's text is too scarce, or too uniform, to be a label or ids."""
+    cells = table.frame[column].drop_nulls()
+    return (2 * len(cells) < len(table) or cells.n_unique() == 1) and _holds_text(table, column)
 
 
 def _count_rewards(table: Table, column: str) -> int:

@@ -46,7 +46,10 @@ def load_ratings(name: str, table: Table, options: DatasetOptions) -> Dataset:
     if kinds and kinds not in roles.values() and (options.event_type or not rating):
         table, roles["event"] = of_types(table, kinds, options.event_type or (), notes), kinds
     table, times = _order_lines(table, roles, options, notes)
-    for unused in note_unused(table, roles.values()):
+    unused_time = None if rating or "time" in roles else time_column(table, None, roles.values())
+    if unused_time:
+        notes.append(f"Users are drawn at random; --by-time follows column {unused_time!r}.")
+    for unused in note_unused(table, [*roles.values(), unused_time]):
         notes.append(unused + " If one holds ratings, name it with --rating." * (not rating))
 
     users, items = index_ids(table.frame[user]), index_ids(table.frame[item])
@@ -56,9 +59,9 @@ def load_ratings(name: str, table: Table, options: DatasetOptions) -> Dataset:
     lines = Ratings(users.names, items.names, users.codes, items.codes, values, times)
     ratings, threshold = lines.without_repeats(), options.threshold
     if repeats := len(values) - len(ratings.values):
-        later = "a later line" if times is None else "a later one"
-        fate = f"ratings are replaced by {later} for that" if rating else "rows repeat a"
-        notes.append(f"{repeats:,} {fate} user and item.")
+        rows = "1 row repeats" if repeats == 1 else f"{repeats:,} rows repeat"
+        fate = "the last line counts" if times is None else "the latest rating counts"
+        notes.append(f"{rows} a user and item; {fate if rating else 'a pair counts once'}.")
     if rating and threshold is None:
         threshold = _middle(table, rating, ratings.values, notes)
 

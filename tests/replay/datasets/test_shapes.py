@@ -61,6 +61,12 @@ def test_each_row_of_a_log_with_no_ratings_pays(load, text, options):
     )
 
 
+def test_times_that_were_not_followed_are_named_with_their_flag(load):
+    note = "Users are drawn at random; --by-time follows column 'TIMESTAMP'."
+    assert note in load(CLICKS).notes
+    assert note not in load(CLICKS, by_time=True).notes
+
+
 def test_every_event_type_pays_unless_some_are_picked(load):
     assert paying(load(EVENTS)) == {"a:tea", "a:jam", "b:tea"}
     assert paying(load(EVENTS, event_type=("buy",))) == {"a:jam", "b:tea"}
@@ -156,6 +162,7 @@ def test_a_slight_doubt_about_the_header_is_noted(load):
     [
         (ADS, {}),
         ("Ad 1,Ad 2,Remarks\n0,1,new\n0,0,\n1,1,odd\n", {"matrix": True}),
+        ("Ad 1,Ad 2,Remarks\n0,1,\n0,0,\n1,1,odd\n", {}),
         (",Ad 1,Ad 2\n0,0,1\n1,0,0\n2,1,1\n", {}),
         ("date;Ad 1;Ad 2\n2024-01-01;no;yes\n2024-01-02;;no\n2024-01-03;yes;yes\n", {}),
         ("Ad 1,Ad 2\n-3,7.5\n2,0\n9,2.5\n", {"matrix": True, "threshold": 2}),
@@ -210,9 +217,10 @@ def test_arms_that_differ_only_in_case_or_spaces_are_flagged(load, text, options
         (ADS + "0,x\n", {}, "line 5: 'x' in column 'Ad 2' is not a number"),
         (ADS, {"history": 0.5}, "--history does not apply to a matrix"),
         ("x,y\n0,0\n", {}, "no cell .* pays a reward"),
+        ("x,y,kind\n0,1,cat\n1,0,dog\n", {}, "give --label for a table with a label"),
         ("x,y\n4,9\n", {}, "or --matrix for a column per arm"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_mistake_is_named(load, text, options, message):
     with pytest.raises(InvalidInput, match=message):

@@ -84,6 +84,7 @@ SAME = {
     "excel's hint": "sep=;\n" + FRENCH,
     "header's case": CSV.replace("user,city", "USER , City"),
     "units": CSV.replace("spend\n", "spend\n-,-,$\n"),
+    "one unit": CSV.replace("spend\n", "spend\n,,$\n"),
     "copied from Markdown": f"```csv\n{CSV}```\n",
     "totals": CSV + "Total,,1234.75\n",
     "a count at the foot": CSV + "Total: 3 rows,,\n",
