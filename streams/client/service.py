@@ -39,7 +39,8 @@ from evenhand.streams.replies import Decided, Lookup, Refused, Repeated, Reply
 from evenhand.streams.settings import Settings
 
 _DISCONNECT_SECONDS = 1.0
-_LAST_LOOK_SECONDS = 0.75  # half of what a gateway allows Kafka; most looks take milliseconds
+_FIRST_LOOK_SECONDS = 1.0  # of a worker's silence, after which a patient caller looks in the log
+_LOOK_SECONDS = 0.75  # half of what a gateway allows Kafka; most looks take milliseconds
 
 
 class NoDecisionReason(Enum):
@@ -261,8 +262,7 @@ class DecisionService:
             record = OutgoingRecord(self._contexts[partition], key, event, deadline)
             if catalogue_end:  # a worker may be behind us
                 record.headers.append(catalogue_header(catalogue_end))
-            reply = await self._ask_through_kafka(record, deadline)
-            reply = reply or await self._find_in_log(decision_key(context), partition)
+            reply = await self._ask_through_kafka(decision_key(context), record, deadline)
             return reply
         finally:  # the caller may be gone, as after Ctrl-C
             self._requests -= 1
@@ -271,17 +271,25 @@ class DecisionService:
             ):
                 self.cancel(decision_key(context), UNANSWERED)
 
-    async def _ask_through_kafka(self, record: OutgoingRecord, deadline: Deadline) -> Reply | None:
+    async def _ask_through_kafka(
+        self, key: DecisionKey, record: OutgoingRecord, deadline: Deadline
+    ) -> Reply | None:
         waiter: asyncio.Future[Reply | None] = asyncio.get_running_loop().create_future()
         address = self.replies.expect(partial(resolve, waiter))
         record.headers.append(address.header())
         record.on_done = lambda record: resolve(waiter, None) if record.error else None
         self._queue.put(record)
+        partition, reply = record.destination.partition, None
         try:
-            if not (reply := await wait_for_reply(waiter, deadline.remaining())):
-                self.replies.check()
-                await deadline.wait_for_kafka(record.stored())  # or raise why not
-            return reply
+            if deadline.remaining() > _FIRST_LOOK_SECONDS + _LOOK_SECONDS:
+                reply = await wait_for_reply(asyncio.shield(waiter), _FIRST_LOOK_SECONDS)
+                if not waiter.done():
+                    reply = await self._find_in_log(key, partition)
+            if reply := reply or await wait_for_reply(waiter, deadline.remaining()):
+                return reply
+            self.replies.check()
+            await deadline.wait_for_kafka(record.stored())  # or raise why not
+            return await self._find_in_log(key, partition)
         finally:
             self.replies.forget(address)
             self._queue.withdraw(record)
@@ -289,7 +297,7 @@ class DecisionService:
     async def _find_in_log(self, key: DecisionKey, partition: int) -> Reply | None:
         """A silent worker may have decided this id before, and a cancel would undo that."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_LOOK_SECONDS):
+            async with asyncio.timeout(_LOOK_SECONDS):
                 if await self._log_reader.catch_up([partition], MOST_LOG_RECORDS):
                     return Repeated() if self.cache.is_cancelled(key) else self.cache.get(key)
         return None

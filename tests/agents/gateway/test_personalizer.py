@@ -78,7 +78,7 @@ def test_the_later_versions_have_the_same_routes(shop, path):
     event = f"events/{quote(path, safe='')}"
     assert post(shop.first, path.format(f"{event}/reward"), {"value": 1}).status == 204
     assert post(shop.first, path.format(f"{event}/activate"), b"").status == 204
-    assert len([each for each in shop.events("rewards") if each["id"] == path]) == 2
+    assert len([each for each in shop.events("rewards") if each.get("id") == path]) == 2
 
 
 def test_an_empty_event_id_is_given_one(client):
