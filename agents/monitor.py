@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 from prometheus_client import CollectorRegistry
 
-from evenhand.agents.role_process import Duties, run_roles
+from evenhand.agents.role_process import Duties, ListeningRole, run_roles
 from evenhand.bandits.metrics.measures import PolicyMeasures
 from evenhand.bandits.metrics.off_policy.shadow_estimate import ShadowEstimate
 from evenhand.bandits.metrics.requests import RequestCounts
@@ -71,7 +71,7 @@ class Monitor:
         )
 
 
-class MonitorRole:
+class MonitorRole(ListeningRole):
     def __init__(self, settings: Settings) -> None:
         with plain_errors(settings):
             share_reader = ShareReader(settings, ensure_topics(settings))
@@ -85,9 +85,6 @@ class MonitorRole:
             )
         )
         self.registry.register(ShadowCollector(settings.name, lambda: monitor.shadows))
-
-    def is_ready(self) -> bool:
-        return True
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Duties]:

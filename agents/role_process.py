@@ -4,15 +4,27 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Any, Protocol, TypeAlias
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
+from functools import partial
+from typing import Any, TypeAlias
 
 from aiohttp import web
 from aiokafka.errors import KafkaError
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
+from evenhand.agents.plain_http import PlainConnection, PlainHandler
 from evenhand.bandits.errors import Failure
 from evenhand.streams.kafka.embedded_broker import check_port
 from evenhand.streams.kafka.topic_watcher import watching_topics
@@ -30,14 +42,17 @@ _BACKLOG = 2048  # connections not yet accepted; the default of 128 is little fo
 Duties: TypeAlias = Sequence[Awaitable[Any]]  # each ends only if it fails
 
 
-class ListeningRole(Protocol):
+class ListeningRole(ABC):
     """A role that has a port, alone or with others."""
 
     registry: CollectorRegistry
-    routes: list[web.RouteDef]
+    routes: Sequence[web.RouteDef] = ()
+    plain_routes: Mapping[str, PlainHandler] = {}  # those of `routes` that can skip aiohttp
 
-    def is_ready(self) -> bool: ...
+    def is_ready(self) -> bool:
+        return True
 
+    @abstractmethod
     def running(self) -> AbstractAsyncContextManager[Duties]: ...
 
 
@@ -114,6 +129,7 @@ async def _listening(
             headers={"Content-Type": CONTENT_TYPE_LATEST},
         )
 
+    loop = asyncio.get_running_loop()
     app, routes = web.Application(), [route for role in roles for route in role.routes]
     app.add_routes([*routes, *(web.get(f"/{h.__name__}", h) for h in (healthz, readyz, metrics))])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -121,8 +137,15 @@ async def _listening(
     try:
         check_port(settings.host, port)
         async with watching_topics(settings) as watcher:
-            await web.TCPSite(runner, settings.host, port, backlog=_BACKLOG).start()
-            log.info("listening on http://%s:%d", *runner.addresses[0][:2])
-            yield runner.addresses[0][1]
+            assert runner.server
+            plain = {path: h for role in roles for path, h in role.plain_routes.items()}
+            connection = partial(PlainConnection, plain, runner.server)
+            server = await loop.create_server(connection, settings.host, port, backlog=_BACKLOG)
+            with closing(server):
+                for listener in server.sockets:  # connections inherit it
+                    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                host, port = server.sockets[0].getsockname()[:2]
+                log.info("listening on http://%s:%d", host, port)
+                yield port
     finally:
         await runner.cleanup()

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from evenhand.agents.gateway.middleware import Middleware, decode_strictly, reply
 from evenhand.agents.gateway.service import Gateway
+from evenhand.agents.plain_http import JsonResponse
 from evenhand.bandits.catalogue.candidates import rows_of
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.inputs.attributes import Value
@@ -54,23 +55,23 @@ class ArmResponse(msgspec.Struct):
 
 
 def arm_routes(gateway: Gateway, middleware: Middleware) -> list[web.RouteDef]:
-    async def get(request: web.Request, _: bytes) -> web.Response:
+    async def get(request: web.Request, _: bytes) -> JsonResponse:
         arm = _arm_id(request)
         return reply(200, _describe_arm(await gateway.catalogue(), arm))
 
-    async def put(request: web.Request, body: bytes) -> web.Response:
+    async def put(request: web.Request, body: bytes) -> JsonResponse:
         asked = decode_strictly(body or b"{}", ArmRequest)
         arms = {_arm_id(request): asked.features}
         return await change("add_arms", arms, asked.published, asked.expires)
 
-    async def delete(request: web.Request, _: bytes) -> web.Response:
+    async def delete(request: web.Request, _: bytes) -> JsonResponse:
         return await change("delete_arms", [_arm_id(request)])
 
-    async def post(_: web.Request, body: bytes) -> web.Response:
+    async def post(_: web.Request, body: bytes) -> JsonResponse:
         asked = decode_strictly(body, ArmsRequest)
         return await change(asked.type, asked.arms, asked.published, asked.expires)
 
-    async def change(kind: ArmEvent, arms: Any, *lifetime: Any) -> web.Response:
+    async def change(kind: ArmEvent, arms: Any, *lifetime: Any) -> JsonResponse:
         try:
             await gateway.change_arms(kind, arms, *lifetime)
         except Unconfirmed as error:

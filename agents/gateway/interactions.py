@@ -7,6 +7,7 @@ from aiohttp import web
 
 from evenhand.agents.gateway.middleware import Middleware, decode_body, decode_strictly, reply
 from evenhand.agents.gateway.service import Gateway
+from evenhand.agents.plain_http import JsonResponse
 from evenhand.bandits.inputs.ids import as_id
 from evenhand.streams.events import Id
 
@@ -33,7 +34,7 @@ class InteractionsResponse(msgspec.Struct):
 
 
 def interaction_routes(gateway: Gateway, middleware: Middleware) -> list[web.RouteDef]:
-    async def post(_: web.Request, body: bytes) -> web.Response:
+    async def post(_: web.Request, body: bytes) -> JsonResponse:
         if is_many := "interactions" in decode_body(body, dict[str, msgspec.Raw]):
             given = decode_strictly(body, InteractionsRequest).interactions
         else:

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,6 +11,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from evenhand.agents.gateway.keys import KEY_HEADER, has_key, required_key
+from evenhand.agents.plain_http import JsonResponse, PlainHandler
 from evenhand.bandits.errors import Failure, InvalidInput, unknown
 from evenhand.dashboards.metrics import GatewayMetrics
 from evenhand.streams.client.errors import SharedId, UnknownId
@@ -20,11 +22,11 @@ MAX_IN_FLIGHT = 2048
 
 _BODY_SECONDS = 10
 _STATUSES = {UnknownId: 404, SharedId: 409}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
-Handler = Callable[[web.Request, bytes], Awaitable[web.Response]]
+Handler = Callable[[web.Request, bytes], Awaitable[JsonResponse]]
 ErrorBody = Callable[[int, str, str | None], Any]  # status, message and field, as an error's body
 _Body = TypeVar("_Body")
+_Request = TypeVar("_Request")
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
 
@@ -33,9 +35,8 @@ class _HttpError(Exception):
         self.status, self.message, self.field = status, message, field
 
 
-def reply(status: int, body: Any) -> web.Response:
-    line, headers = encode(body) + b"\n", _HEADERS.get(status)  # a whole line, for curl
-    return web.Response(status=status, body=line, content_type="application/json", headers=headers)
+def reply(status: int, body: Any) -> JsonResponse:
+    return JsonResponse(status, encode(body) + b"\n")  # a whole line, for curl
 
 
 def _error_body(_: int, message: str, field: str | None) -> object:
@@ -62,6 +63,7 @@ class Middleware:
     def __init__(self, settings: Settings) -> None:
         self.in_flight = 0
         self.metrics = GatewayMetrics(settings.name)
+        self.plain_routes: dict[str, PlainHandler] = {}
         self._key = required_key(settings)
 
     def route(
@@ -74,37 +76,62 @@ class Middleware:
     ) -> web.RouteDef:
         """Define a route. `name` labels its metrics."""
 
+        async def work(request: web.Request) -> JsonResponse:
+            return await handler(request, await _read_body(request))
+
         async def guarded(request: web.Request) -> web.Response:
-            began = time.monotonic()
-            try:
-                response = await self._admit(request, handler)
-            except _HttpError as error:
-                body = error_body(error.status, error.message, error.field)
-                response = reply(error.status, body)
-            self.metrics.answered(name, response.status, time.monotonic() - began)
-            return response
+            response = await self._respond(name, error_body, work, request.headers, request)
+            return response.for_aiohttp()
 
         return web.route(method, path, guarded)
 
-    async def _admit(self, request: web.Request, handler: Handler) -> web.Response:
-        if self._key and not has_key(request.headers, self._key):
+    def plain_route(
+        self, path: str, name: str, handler: Callable[[bytes], Awaitable[JsonResponse]]
+    ) -> web.RouteDef:
+        """Define a POST route that needs only its body, so that most requests can skip aiohttp."""
+        self.plain_routes[path] = partial(self._respond, name, _error_body, handler)
+        return self.route("POST", path, name, lambda _, body: handler(body))
+
+    async def _respond(
+        self,
+        name: str,
+        error_body: ErrorBody,
+        work: Callable[[_Request], Awaitable[JsonResponse]],
+        headers: Mapping[str, str],
+        request: _Request,
+    ) -> JsonResponse:
+        began = time.monotonic()
+        self.in_flight += 1
+        try:
+            self._admit(headers)
+            response = await work(request)
+        except (_HttpError, InvalidInput, RecursionError, Failure) as error:
+            status, message, field = _describe(error)
+            response = reply(status, error_body(status, message, field))
+        finally:
+            self.in_flight -= 1
+        self.metrics.answered(name, response.status, time.monotonic() - began)
+        return response
+
+    def _admit(self, headers: Mapping[str, str]) -> None:
+        if self._key and not has_key(headers, self._key):
             raise _HttpError(
                 401, f"send the API key as `Authorization: Bearer KEY` or {KEY_HEADER}"
             )
-        if self.in_flight >= MAX_IN_FLIGHT:
+        if self.in_flight > MAX_IN_FLIGHT:
             raise _HttpError(503, f"the gateway already has {MAX_IN_FLIGHT:,} requests in hand")
-        self.in_flight += 1
-        try:
-            return await handler(request, await _read_body(request))
-        except InvalidInput as error:
-            status = 413 if error.field == "size" else _STATUSES.get(type(error), 400)
-            raise _HttpError(status, str(error), error.field) from None
-        except RecursionError:  # a body that could just be decoded may not be encoded again
-            raise _HttpError(400, "the body is nested too deep", "json") from None
-        except Failure as error:
-            raise _HttpError(503, str(error)) from None
-        finally:
-            self.in_flight -= 1
+
+
+def _describe(error: Exception) -> tuple[int, str, str | None]:
+    """Return an error's status, message and field."""
+    if isinstance(error, _HttpError):
+        return error.status, error.message, error.field
+    if isinstance(error, InvalidInput):
+        status = 413 if error.field == "size" else _STATUSES.get(type(error), 400)
+        return status, str(error), error.field
+    if isinstance(error, RecursionError):  # a body that just decodes may not encode again
+        return 400, "the body is nested too deep", "json"
+    return 503, str(error), None
 
 
 async def _read_body(request: web.Request) -> bytes:

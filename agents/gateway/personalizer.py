@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from evenhand.agents.gateway.middleware import Middleware, decode_body, reply
 from evenhand.agents.gateway.service import Choice, Gateway
+from evenhand.agents.plain_http import JsonResponse
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.features import FeatureRules
 from evenhand.bandits.inputs.ids import MAX_ID_LENGTH, as_id
@@ -67,7 +68,7 @@ class RewardRequest(msgspec.Struct):
 def personalizer_routes(
     gateway: Gateway, middleware: Middleware, user_feature: str | None
 ) -> list[web.RouteDef]:
-    async def rank(_: web.Request, body: bytes) -> web.Response:
+    async def rank(_: web.Request, body: bytes) -> JsonResponse:
         asked = decode_body(body, RankRequest)
         rules = gateway.service.cache.config.feature_rules or _NO_RULES
         event = encode(context_of(asked, user_feature, rules))
@@ -75,19 +76,19 @@ def personalizer_routes(
         middleware.metrics.fallbacks += choice.fallback
         return reply(201, ranking_of(asked, choice))
 
-    async def reward(request: web.Request, body: bytes) -> web.Response:
+    async def reward(request: web.Request, body: bytes) -> JsonResponse:
         feedback = Feedback(_event_id(request), reward=decode_body(body, RewardRequest).value)
         if gateway.may_aggregate():  # Personalizer's rewards have no names, and every one counts
             feedback.event = uuid.uuid4().hex
         return await report(feedback)
 
-    async def activate(request: web.Request, _: bytes) -> web.Response:
+    async def activate(request: web.Request, _: bytes) -> JsonResponse:
         return await report(Feedback(_event_id(request), type="activate"))
 
-    async def report(feedback: Feedback) -> web.Response:
+    async def report(feedback: Feedback) -> JsonResponse:
         # Personalizer's clients raise on anything but 204, and a late click is no fault of theirs.
         await gateway.send_feedback(feedback, orphans=True)
-        return web.Response(status=204)
+        return JsonResponse(204)
 
     handlers = {"/rank": rank, f"{_EVENT}/reward": reward, f"{_EVENT}/activate": activate}
     return [

@@ -11,7 +11,7 @@ from evenhand.agents.gateway.interactions import interaction_routes
 from evenhand.agents.gateway.middleware import Middleware
 from evenhand.agents.gateway.personalizer import personalizer_routes
 from evenhand.agents.gateway.service import Gateway
-from evenhand.agents.role_process import Duties, run_roles
+from evenhand.agents.role_process import Duties, ListeningRole, run_roles
 from evenhand.bandits.errors import Failure
 from evenhand.streams.client.direct import LocalWorker
 from evenhand.streams.kafka.topics import ensure_topics
@@ -20,11 +20,11 @@ from evenhand.streams.settings import Settings
 _DRAIN_SECONDS = 5  # within the 10 that Docker gives a container to stop
 
 
-class GatewayRole:
+class GatewayRole(ListeningRole):
     def __init__(self, settings: Settings, local: LocalWorker | None = None) -> None:
         gateway = self._gateway = Gateway(settings, ensure_topics(settings), local)
         middleware = self._middleware = Middleware(settings)
-        self.registry = middleware.metrics.registry
+        self.registry, self.plain_routes = middleware.metrics.registry, middleware.plain_routes
         self.routes = [
             *api_routes(gateway, middleware),
             *arm_routes(gateway, middleware),

@@ -6,9 +6,7 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from aiohttp import web
-
-from evenhand.agents.role_process import Duties, run_roles
+from evenhand.agents.role_process import Duties, ListeningRole, run_roles
 from evenhand.agents.worker.agent import Worker
 from evenhand.agents.worker.label_warnings import label_warnings
 from evenhand.agents.worker.model_replica import ModelReplica
@@ -28,7 +26,7 @@ from evenhand.streams.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class WorkerRole:
+class WorkerRole(ListeningRole):
     def __init__(self, settings: Settings, specs: dict[str, PolicySpec], skip_lost: bool) -> None:
         if not any(spec.policy.weight and not spec.policy.shadow for spec in specs.values()):
             problem = "at least one policy needs a weight above 0, and must not be a shadow"
@@ -41,7 +39,6 @@ class WorkerRole:
         self._replica = ModelReplica(settings, specs, ensure_topics(settings), self._writer)
         self.worker = Worker(settings, specs, self._replica, self._writer, telemetry, skip_lost)
         self.registry = telemetry.registry
-        self.routes: list[web.RouteDef] = []
 
     def is_ready(self) -> bool:
         return self.worker.is_ready()
