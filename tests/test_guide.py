@@ -19,11 +19,8 @@ GUIDE = Path(__file__).parents[1] / "docs" / "guide.md"
 
 def test_the_shop_keeps_its_rules_and_finds_that_its_bandit_is_ahead(system, tmp_path):
     need(shutil.which("curl") and shutil.which("bash"), "needs curl and bash")
-    text = re.sub(r"(?m)^evenhand broker .*\n", "", GUIDE.read_text())
-    for role, default in (("worker", 9401), ("gateway", 8080)):
-        port = free_port()
-        text = text.replace(f"127.0.0.1:{default}", f"127.0.0.1:{port}")
-        text = text.replace(f"\nevenhand {role} ", f"\nevenhand {role} --port {port} ")
+    port = free_port()
+    text = GUIDE.read_text().replace(":8080", f":{port}").replace("--folder data", f"--port {port}")
     for name, content in re.findall(r"(?s)Save this as `(\S+)`:\s+```\w+\n(.*?)```", text):
         (tmp_path / name).write_text(content)
     script = "".join(re.findall(r"(?s)```sh\n(.*?)```", text))
