@@ -1,14 +1,14 @@
 """Deleting all that Kafka holds of one name."""
 
 import time
-from contextlib import suppress
 
 from kafka import KafkaAdminClient
-from kafka.errors import UnknownTopicOrPartitionError
+from kafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.streams.kafka.connections import admin_client
-from evenhand.streams.kafka.topics import Topics, group_of, members_of
+from evenhand.streams.kafka.errors import lacking_right
+from evenhand.streams.kafka.topics import Topics, group_of, members_of, partition_counts
 from evenhand.streams.settings import Settings
 
 _ROLES = ("worker", "oracle")  # those that join a group
@@ -35,13 +35,19 @@ def reset(settings: Settings) -> list[str]:
         # The groups first: Kafka refuses if a role has joined since we looked.
         if groups := [g["group_id"] for g in admin.list_groups() if g["group_id"] in ours]:
             for group, result in admin.delete_groups(groups).items():
+                if result == "GroupAuthorizationFailedError":
+                    raise lacking_right("Delete", "group", group)
                 if result not in ("OK", "GroupIdNotFoundError"):
                     raise Failure(
                         f"cannot delete the group {group} ({result}); no topic was touched"
                     )
         if topics:
-            with suppress(UnknownTopicOrPartitionError):
+            try:
                 admin.delete_topics(topics)
+            except TopicAuthorizationFailedError:
+                raise lacking_right("Delete", "topic", f"all of {', '.join(topics)}") from None
+            except UnknownTopicOrPartitionError:
+                pass
         deadline = time.monotonic() + _DELETION_SECONDS
         while left := _existing(admin, settings.name):
             if time.monotonic() > deadline:
@@ -54,5 +60,6 @@ def reset(settings: Settings) -> list[str]:
 
 
 def _existing(admin: KafkaAdminClient, name: str) -> list[str]:
-    held, topics = set(admin.list_topics()), Topics.of(name)
-    return [topic for topic in (*topics, topics.models) if topic in held]
+    topics = (*Topics.of(name), Topics.of(name).models)
+    held = partition_counts(admin, topics)
+    return [topic for topic in topics if topic in held]

@@ -13,12 +13,13 @@ from typing import Any
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from evenhand.bandits.catalogue.catalogue import Catalogue
 from evenhand.bandits.errors import Failure, StateMismatch
 from evenhand.streams.events import Rejection
 from evenhand.streams.kafka import batch_io, connections
+from evenhand.streams.kafka.errors import lacking_topic_right
 from evenhand.streams.kafka.lenient_headers import allow_any_header_name
 from evenhand.streams.kafka.topics import Topics, deleted_topics, ensure_topics
 from evenhand.streams.settings import Settings
@@ -135,6 +136,8 @@ def open_topics(settings: Settings, strict: bool = True) -> Iterator[TopicReader
         try:
             loop.run(reader.start())
             yield TopicReader(settings, reader, loop)
+        except TopicAuthorizationFailedError as error:
+            raise lacking_topic_right(error, "Read") from None
         except (KafkaError, TimeoutError) as error:
             raise Failure(f"Kafka at {settings.broker}: {error!r}") from None
         finally:

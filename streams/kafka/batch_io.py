@@ -16,6 +16,7 @@ from evenhand.streams.kafka.errors import RETRIABLE, sorted_errors
 from evenhand.streams.kafka.errors import NotRetriable as NotRetriable
 from evenhand.streams.kafka.errors import RecordTooLarge as RecordTooLarge
 from evenhand.streams.kafka.lenient_headers import allow_any_header_name
+from evenhand.streams.kafka.topic_configs import wrong_config
 from evenhand.streams.settings import Settings
 
 Headers: TypeAlias = list[tuple[str, bytes]]
@@ -23,6 +24,7 @@ Message: TypeAlias = tuple[bytes | None, bytes | None]  # key and value
 
 _BATCH_BYTES = 900_000  # under the broker's default limit of 1 MB
 _NO_HEADERS: Headers = []
+_LOG_APPEND_TIME = 1
 
 
 class AppendedBatch(NamedTuple):
@@ -90,6 +92,8 @@ class BatchWriter:
         size = batch.record_count()
         batch.close()
         stored = await (await producer.send_batch(batch, topic, partition=partition))
+        if stored.timestamp_type != _LOG_APPEND_TIME:  # we may not have been shown its settings
+            raise wrong_config(topic, "message.timestamp.type", "CreateTime")
         self.time = max(self.time, stored.timestamp)
         self._clock_offset = stored.timestamp - 1000 * time.monotonic()
         return AppendedBatch(stored.offset, size, stored.timestamp)

@@ -8,10 +8,11 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from evenhand.bandits.errors import Failure, InvalidInput
 from evenhand.streams.kafka import refusal_cause
+from evenhand.streams.kafka.errors import lacking_topic_right
 from evenhand.streams.settings import Settings
 
 _STALL_SECONDS = 30
@@ -48,6 +49,8 @@ def plain_errors(settings: Settings) -> Iterator[None]:
     """Turn kafka-python's errors into ones that name the broker and the likely cause."""
     try:
         yield
+    except TopicAuthorizationFailedError as error:
+        raise lacking_topic_right(error, "Read or Write") from None
     except KafkaError as error:
         if "bootstrap" not in str(error).lower():
             raise Failure(f"Kafka at {settings.broker}: {error}") from None

@@ -73,9 +73,23 @@ def sorted_errors(operation: str, subject: str) -> Iterator[None]:
         raise NotRetriable(f"{problem}; {_remedy(error, operation)}") from error
 
 
+def lacking_right(operation: str, resource: str, name: str) -> NotRetriable:
+    """Describe a missing ACL on a "topic" or a "group"."""
+    return NotRetriable(f"cannot {operation.lower()} {name}; {_grant(operation, resource)}")
+
+
+def lacking_topic_right(error: Exception, operation: str) -> NotRetriable:
+    """Describe either client's refusal, which names a topic, a partition or a set of them."""
+    return NotRetriable(f"Kafka refused access ({error}); {_grant(operation, 'topic')}")
+
+
+def _grant(operation: str, resource: str) -> str:
+    return f"give this user an ACL that allows {operation} on the {resource}, with kafka-acls.sh"
+
+
 def _remedy(error: Exception, operation: str) -> str:
     if isinstance(error, _UNAUTHORISED):
         resource = type(error).__name__.removesuffix("AuthorizationFailedError").lower()
         right = "IdempotentWrite" if resource == "cluster" else operation
-        return f"give this user an ACL that allows {right} on the {resource}, with kafka-acls.sh"
+        return _grant(right, resource)
     return "trying again would not help, so look for the reason in the broker's log"

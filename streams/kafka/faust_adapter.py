@@ -18,11 +18,18 @@ import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
-from aiokafka.errors import IllegalStateError, KafkaError, OffsetOutOfRangeError
+from aiokafka.errors import (
+    GroupAuthorizationFailedError,
+    IllegalStateError,
+    KafkaError,
+    OffsetOutOfRangeError,
+    TopicAuthorizationFailedError,
+)
 from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
 
 from evenhand.streams.kafka.connections import connection
+from evenhand.streams.kafka.errors import lacking_right, lacking_topic_right
 from evenhand.streams.kafka.lenient_headers import allow_any_header_name
 from evenhand.streams.kafka.role import Fetch, FetchedBatch, Role
 from evenhand.streams.settings import Settings
@@ -105,6 +112,10 @@ class _GroupConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
             fetched, deleted = {}, []
             try:
                 fetched = await consumer.getmany(timeout_ms=_TICK_MS)
+            except GroupAuthorizationFailedError:
+                raise lacking_right("Read", "group", self._group) from None
+            except TopicAuthorizationFailedError as error:
+                raise lacking_topic_right(error, "Read") from None
             except OffsetOutOfRangeError as error:
                 for place in (deleted := list(error.args[0])):
                     self._follow(self._assignment.generation, place, None)

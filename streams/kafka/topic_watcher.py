@@ -16,6 +16,7 @@ from kafka.errors import KafkaError
 
 from evenhand.bandits.errors import StateMismatch
 from evenhand.streams.kafka.connections import connection, plain_errors
+from evenhand.streams.kafka.errors import NotRetriable
 from evenhand.streams.kafka.topics import Topics, deleted_topics, topic_ids
 from evenhand.streams.settings import Settings
 
@@ -63,7 +64,7 @@ class TopicWatcher:
             while not self._stopped.wait(_POLL_SECONDS):
                 try:
                     yield topic_ids(self._admin, self._topics)
-                except (KafkaError, OSError):
+                except (KafkaError, NotRetriable, OSError):
                     self._seen_at = -math.inf
 
 

@@ -1,44 +1,33 @@
 """One name's topics: what they are called, how they must be set up, and creating them."""
 
+import logging
 import time
 from collections.abc import Callable, Collection
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient
-from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import (
     CoordinatorNotAvailableError,
+    GroupAuthorizationFailedError,
     GroupIdNotFoundError,
-    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
     UnknownTopicOrPartitionError,
     for_code,
 )
 
 from evenhand.bandits.errors import Failure, InvalidInput, StateMismatch
 from evenhand.streams.kafka.connections import admin_client, bounds, consumer
+from evenhand.streams.kafka.errors import lacking_right
+from evenhand.streams.kafka.topic_configs import check_configs, create_topics
 from evenhand.streams.settings import Settings
+
+log = logging.getLogger(__name__)
 
 DEFAULT_PARTITIONS = 4
 REPLY_PARTITIONS = 16  # so that few gateways have to pass over each other's replies
 _CREATION_SECONDS = 30
 
-_EVENTS = {"message.timestamp.type": "LogAppendTime", "cleanup.policy": "delete"}
-_SNAPSHOTS = _EVENTS | {"cleanup.policy": "compact"}
-_FOR_GOOD = _EVENTS | {"retention.ms": "-1", "retention.bytes": "-1"}
-_REQUIRED = {"state": _SNAPSHOTS, "shares": _SNAPSHOTS, "catalogue": _FOR_GOOD}
-# Compaction leaves the newest segment alone, so short ones keep storage and restores small.
-_COMPACT_SOON = {
-    "segment.bytes": str(16 << 20),
-    "segment.ms": "600000",
-    "min.cleanable.dirty.ratio": "0.3",
-    "max.compaction.lag.ms": "600000",
-    "delete.retention.ms": "600000",
-}
-_DELETE_SOON = {"retention.ms": "600000", "segment.ms": "600000"}
-_TUNING = dict.fromkeys(("state", "shares"), _COMPACT_SOON) | dict.fromkeys(
-    ("replies", "lookups"), _DELETE_SOON
-)
 _OWN_COUNTS = {"catalogue": 1, "rejected": 1, "replies": REPLY_PARTITIONS, "lookups": 1}
 
 
@@ -84,6 +73,8 @@ def members_of(admin: KafkaAdminClient, name: str, role: str) -> list[str]:
         return [member["client_id"] for member in admin.describe_groups([group])[group]["members"]]
     except (CoordinatorNotAvailableError, GroupIdNotFoundError):
         return []
+    except GroupAuthorizationFailedError:
+        raise lacking_right("Describe", "group", group) from None
 
 
 def ensure_topics(settings: Settings, create: bool = True) -> int:
@@ -94,7 +85,7 @@ def ensure_topics(settings: Settings, create: bool = True) -> int:
     """
     topics = Topics.of(settings.name)
     with admin_client(settings) as admin:
-        counts = _partition_counts(admin, topics)
+        counts = partition_counts(admin, topics)
         if not counts and not create:
             raise TopicsMissing(
                 f"no worker has ever served the name {settings.name!r} on {settings.broker}"
@@ -102,7 +93,7 @@ def ensure_topics(settings: Settings, create: bool = True) -> int:
             )
         if _missing(topics, counts) and _has_served(settings, topics, counts):
             # Look again: another role may have made the rest, and begun to serve, meanwhile.
-            counts = _partition_counts(admin, topics)
+            counts = partition_counts(admin, topics)
             if missing := _missing(topics, counts):
                 raise deleted_topics(settings.name, missing)
         deadline = time.monotonic() + _CREATION_SECONDS
@@ -110,22 +101,25 @@ def ensure_topics(settings: Settings, create: bool = True) -> int:
             if time.monotonic() > deadline:
                 raise Failure(f"the topics of {settings.name!r} were created, but did not appear")
             _create_missing(admin, topics, counts, settings)
-            counts = _partition_counts(admin, topics)
+            counts = partition_counts(admin, topics)
         _check_counts(topics, counts, settings)
-        _check_configs(admin, topics)
+        if (unchecked := check_configs(admin, list(topics))) and create:  # only a role warns
+            log.warning(
+                "going on without checking the settings of %s, which takes the right "
+                "DescribeConfigs",
+                ", ".join(unchecked),
+            )
     return counts[topics.contexts]
 
 
 def ensure_models_topic(settings: Settings, partitions: int) -> None:
     topic = Topics.of(settings.name).models
     with admin_client(settings) as admin:
-        with suppress(TopicAlreadyExistsError):
-            admin.create_topics({topic: {"num_partitions": partitions, "configs": _EVENTS}})
         deadline = time.monotonic() + _CREATION_SECONDS
-        while not (count := len(admin.describe_topics([topic])[0]["partitions"])):
+        while not (count := partition_counts(admin, [topic]).get(topic)):
             if time.monotonic() > deadline:
                 raise Failure(f"{topic} was created, but did not appear")
-            time.sleep(0.1)
+            create_topics(admin, {topic: partitions})
     if count != partitions:
         raise StateMismatch(f"{topic} has {count} partitions, not {partitions}; delete that topic")
 
@@ -178,12 +172,27 @@ def deleted_topics(name: str, lost: Collection[str]) -> StateMismatch:
 def topic_ids(admin: KafkaAdminClient, topics: Topics) -> dict[str, str]:
     """Return the id of each topic that exists. Before Kafka 2.8 all ids are alike."""
     ids = {}
-    for topic in admin.describe_topics(list(topics)):
+    for topic in _describe(admin, topics):
         if not (code := topic["error_code"]):
             ids[topic["name"]] = str(topic.get("topic_id"))
         elif code != UnknownTopicOrPartitionError.errno:  # no word on whether it exists
             raise for_code(code)(topic["name"])
     return ids
+
+
+def partition_counts(admin: KafkaAdminClient, topics: Collection[str]) -> dict[str, int]:
+    """Return the number of partitions of each topic that exists."""
+    described = _describe(admin, topics)
+    return {topic["name"]: len(topic["partitions"]) for topic in described if topic["partitions"]}
+
+
+def _describe(admin: KafkaAdminClient, topics: Collection[str]) -> list[dict[str, Any]]:
+    """Ask by name: a listing leaves out what we may not see, which would then pass for deleted."""
+    described: list[dict[str, Any]] = admin.describe_topics(list(topics))
+    hidden = TopicAuthorizationFailedError.errno
+    if names := sorted(topic["name"] for topic in described if topic["error_code"] == hidden):
+        raise lacking_right("Describe", "topic", ", ".join(names))
+    return described
 
 
 def _missing(topics: Topics, counts: dict[str, int]) -> list[str]:
@@ -204,28 +213,17 @@ def _other_names(admin: KafkaAdminClient) -> str:
     return f"; --name could be {', '.join(names[:10])}" if names else ""
 
 
-def _partition_counts(admin: KafkaAdminClient, topics: Topics) -> dict[str, int]:
-    existing = sorted({*admin.list_topics()} & {*topics})
-    described = admin.describe_topics(existing) if existing else []
-    return {topic["name"]: len(topic["partitions"]) for topic in described if topic["partitions"]}
-
-
 def _create_missing(
     admin: KafkaAdminClient, topics: Topics, counts: dict[str, int], settings: Settings
 ) -> None:
     # Roles may start together. Whoever creates the contexts topic sets the count for the rest.
     partitions = counts.get(topics.contexts) or settings.partitions or DEFAULT_PARTITIONS
-    wanted: dict[str, dict[str, Any]] = {}
-    for kind, topic in topics._asdict().items():
-        if topic not in counts and (topic == topics.contexts or topics.contexts in counts):
-            wanted[topic] = {
-                "num_partitions": _OWN_COUNTS.get(kind, partitions),
-                "configs": _REQUIRED.get(kind, _EVENTS) | _TUNING.get(kind, {}),
-            }
-    try:
-        admin.create_topics(wanted)
-    except TopicAlreadyExistsError:
-        time.sleep(0.1)
+    wanted = {
+        topic: _OWN_COUNTS.get(kind, partitions)
+        for kind, topic in topics._asdict().items()
+        if topic not in counts and (topic == topics.contexts or topics.contexts in counts)
+    }
+    create_topics(admin, wanted)
 
 
 def _check_counts(topics: Topics, counts: dict[str, int], settings: Settings) -> None:
@@ -239,15 +237,3 @@ def _check_counts(topics: Topics, counts: dict[str, int], settings: Settings) ->
         if count != wanted and topic not in topics.replaceable:
             unset = "; `partitions` may be left unset" if settings.partitions else ""
             raise repartitioned(f"{topic} has {count} partitions, not {wanted}{unset}")
-
-
-def _check_configs(admin: KafkaAdminClient, topics: Topics) -> None:
-    resources = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in topics]
-    described = admin.describe_configs(resources, config_filter="all")["topic"]
-    for kind, topic in topics._asdict().items():
-        for key, wanted in _REQUIRED.get(kind, _EVENTS).items():
-            if (found := described[topic][key]["value"]) != wanted:
-                raise StateMismatch(
-                    f"{topic} has {key}={found}, but needs {wanted}; set it with kafka-configs.sh "
-                    f"--alter --topic {topic} --add-config {key}={wanted}"
-                )
