@@ -48,7 +48,7 @@ def as_vector(items: Sequence[Any], largest: float) -> NDArray[np.float64] | Non
 
 
 def _are_numbers(kinds: set[type]) -> bool:
-    return all(issubclass(kind, _ITEMS) and kind is not np.timedelta64 for kind in kinds)
+    return np.timedelta64 not in kinds and all(issubclass(kind, _ITEMS) for kind in kinds)
 
 
 def project(name: str, numbers: NDArray[np.float64], width: int, length: float) -> list[float]:
