@@ -29,6 +29,9 @@ def evaluate(
     user: User = None,
     ignore: Ignore = None,
     reward_range: RewardRange = None,
+    skip_missing: Annotated[
+        bool, switch("--skip-missing-propensities", "Leave out the rounds that have no propensity.")
+    ] = False,
 ) -> None:
     """Estimate what policies would have earned on a log: by default random, linucb and personal."""
     import msgspec
@@ -52,7 +55,7 @@ def evaluate(
             raise InvalidInput(f"two policies have the label {str(file)!r}")
         sources[str(file)] = read_frozen(file)
     layout = LogColumns(arm, reward, propensity, user, ignore or ())
-    log = UsableLog(open_log(path, layout, settings.reward_range))
+    log = UsableLog(open_log(path, layout, settings.reward_range), skip_missing, rows)
     with progress(path.name, len(log) * (1 + rows)) as advance:
         result = evaluation.evaluate(log, sources, seed, settings, advance, rows)
     for note in result.notes:

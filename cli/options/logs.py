@@ -15,7 +15,8 @@ def _column(text: str) -> Any:
 LogPath = Annotated[
     Path,
     Argument(
-        metavar="LOG", help="An export, DSJSON, an Open Bandit file, or a table of shown arms."
+        metavar="LOG",
+        help="An export, a log of Vowpal Wabbit's, an Open Bandit file, or a table of shown arms.",
     ),
 ]
 Arm = Annotated[str | None, _column("The arm that was shown.")]

@@ -62,7 +62,7 @@ def evaluate(
         return TargetPolicy(source, settings, random, departures)
 
     log = log if isinstance(log, UsableLog) else UsableLog(log)
-    rewards, propensities = log.rewards, log.propensities
+    rewards, propensities, counts = log.rewards, log.propensities, log.counts
     # Arms are dropped only where they must be, as some policies go by how many there are.
     departures = log.last_offered if len(log.last_offered) > settings.max_arms else {}
     reward_model: reward_models.RewardModel = reward_models.MeanRewardModel(log.last_offered)
@@ -75,22 +75,25 @@ def evaluate(
 
     # Rejection sampling: this leaves every eligible arm the same chance of having been shown.
     draws = np.random.default_rng([seed, 2]).random(len(rewards))
-    sampled = draws < propensities.min() / propensities
+    sampled = draws < (propensities / counts).min() / (propensities / counts)
     replays = passes.replay(log, [start(source, 3) for source in sources.values()], sampled)
     shared_doubts, policies = list(diagnostics.doubts_about_log(log)), {}
     for number, (label, source) in enumerate(sources.items()):
         weights, expected = scores.chances[number] / propensities, scores.expected[number]
         terms = estimators.doubly_robust_terms(rewards, weights, expected, scores.predicted)
-        replayed, sums = replays[number], WeightedSums.of(rewards, weights)
-        errors = rewards - scores.predicted
+        replayed, sums = replays[number], WeightedSums.of(rewards, weights * counts / counts.mean())
+        floors = [
+            estimators.floor_for(w, rewards - scores.predicted, counts)
+            for w in (weights, weights - 1)
+        ]
         policies[label] = PolicyEvaluation(
             frozen=isinstance(source, SavedRecommender),
             replay=estimators.wilson(replayed),
             replay_rounds=len(replayed),
-            ips=estimators.ips(rewards, weights),
+            ips=estimators.ips(rewards, weights, counts),
             snips=sums.reward(),
-            doubly_robust=estimators.mean(terms, estimators.floor_for(weights, errors)),
-            gain=estimators.mean(terms - rewards, estimators.floor_for(weights - 1, errors)),
+            doubly_robust=estimators.mean(terms, floors[0], counts),
+            gain=estimators.mean(terms - rewards, floors[1], counts),
             effective_sample_size=sums.effective_rounds,
             mean_weight=sums.mean_weight,
             doubts=[*shared_doubts, *diagnostics.doubts_about_policy(sums)],
@@ -101,4 +104,4 @@ def evaluate(
         for policy, rows in zip(policies.values(), found, strict=True):
             policy.rows = replace(rows, doubts=[*shared_doubts, *rows.doubts])
         notes = [note for note in notes if note != TOP_SLOT_ONLY]
-    return Evaluation(len(rewards), estimators.mean(rewards), policies, notes)
+    return Evaluation(len(rewards), estimators.mean(rewards, counts=counts), policies, notes)

@@ -20,7 +20,7 @@ from evenhand.bandits.numeric.layout import Floats, Ints
 from evenhand.experiments.evaluation.diagnostics import doubts_about_policy
 from evenhand.experiments.evaluation.estimators import Estimate, floor_for, mean
 from evenhand.experiments.evaluation.passes import Target
-from evenhand.experiments.evaluation.usable_log import UsableLog
+from evenhand.experiments.evaluation.usable_log import SKIP_MISSING, UsableLog
 
 _LEAST_CHANCE = 1e-150  # of a whole row, so that a squared weight stays finite
 _RARE_SLOT = 0.01  # of the rows: a slot that fewer reach cannot move the estimate much
@@ -68,32 +68,41 @@ def evaluate_rows(
         rewards.extend(logged.rewards)
         advance(1)
     slots = LoggedSlots(np.array(rounds), np.array(positions), np.array(rewards))
-    return [estimate_rows(slots, np.array(own)) for own in weights]
+    return [estimate_rows(slots, np.array(own), log.counts) for own in weights]
 
 
-def estimate_rows(slots: LoggedSlots, weights: Floats) -> RowEvaluation:
+def estimate_rows(
+    slots: LoggedSlots, weights: Floats, counts: Floats | None = None
+) -> RowEvaluation:
     """Normalise each position's weights. The interval is by the delta method, over rounds."""
-    _, positions, rewards = slots
+    rounds, positions, rewards = slots
+    counts = np.ones(rounds.max() + 1) if counts is None else counts
+    own = counts[rounds]  # of each slot's round
     at = [positions == position for position in range(positions.max() + 1)]
-    sums = [WeightedSums.of(rewards[here], weights[here]) for here in at]
+    sums = [WeightedSums.of(rewards[here], (weights * own)[here] / own[here].mean()) for here in at]
     scales = np.array([each.mean_weight or 1.0 for each in sums])[positions]
-    by_position = np.bincount(positions, weights * rewards / scales) / np.bincount(positions)
+    by_position = np.bincount(positions, own * weights * rewards / scales) / np.bincount(
+        positions, own
+    )
     values = by_position[positions]
     terms = slots.by_round(values + weights * (rewards - values) / scales)
     earned = slots.by_round(rewards)
     doubts = list(_doubts(sums, slots.by_round(weights * rewards)))
     sizes = [each.effective_rounds for each in sums]
     reward, gain = (
-        mean(each, sum(floor_for(factors[here], rewards[here]) for here in at))
+        mean(each, sum(floor_for(factors[here], rewards[here], own[here]) for here in at), counts)
         for each, factors in ((terms, weights / scales), (terms - earned, weights / scales - 1))
     )
-    return RowEvaluation(mean(earned), reward, gain, sizes, doubts)
+    return RowEvaluation(mean(earned, counts=counts), reward, gain, sizes, doubts)
 
 
 def _logged_chances(propensities: list[float | None]) -> Floats:
     known = [each for each in propensities if each is not None]
     if len(known) < len(propensities):
-        raise InvalidInput("--rows needs a propensity for every slot, and this row lacks one")
+        raise InvalidInput(
+            f"--rows needs a propensity for every slot, and this row lacks one. Fill such rows in, "
+            f"{SKIP_MISSING}"
+        )
     return np.cumprod(known, dtype=float).clip(_LEAST_CHANCE)
 
 

@@ -5,18 +5,29 @@ minus the reward. `a` ranks the arms with the shown one first, and `p` holds tha
 alone, since the others' are not known.
 """
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+import xxhash
 
 from evenhand.bandits.errors import InvalidInput
 from evenhand.bandits.inputs.features import FeatureRules, flatten
-from evenhand.bandits.inputs.ids import as_id
-from evenhand.replay.logs.logged_round import UNIT, LoggedRound, Range, milliseconds, to_unit
+from evenhand.bandits.inputs.ids import MAX_ID_LENGTH, as_id
+from evenhand.replay.logs.logged_round import (
+    RANGE_REMEDY,
+    UNIT,
+    LoggedRound,
+    Range,
+    milliseconds,
+    to_unit,
+)
 
 _WRAPPERS = ("features", "FromUrl", "j")
+_ID_KEYS = ("id", "_id", "Id", "ID")
+_COST_REMEDY = f"it is minus the cost, so {RANGE_REMEDY}: -2 0 for costs from 0 to 2"
 _ESCAPE = "~"  # before a feature named `_x`, which Vowpal Wabbit would take for a directive
 
 
@@ -40,6 +51,35 @@ class _DsjsonLine(msgspec.Struct):
     user: str | int | None = msgspec.field(name="_user", default=None)
     policy: str | None = msgspec.field(name="_policy", default=None)
     pinned: list[str] = msgspec.field(name="_pinned", default=[])
+    pdrop: float | None = None  # the chance that a round like this was left out of the log
+
+
+class ActionNames:
+    """Names a round's actions. A place in the list would not do, since the order may change."""
+
+    def __init__(self) -> None:
+        self._unnamed: dict[str, None] = {}
+
+    def of(self, ids: Sequence[Any], features: Sequence[Mapping[str, Any]]) -> list[str]:
+        """An action with no id is known by its features, which is all that Vowpal Wabbit sees."""
+        names, seen = [], Counter[str]()
+        for number, (id, own) in enumerate(zip(ids, features, strict=True), 1):
+            if id is None:
+                id = _described(own) or str(number)
+                seen[id] += 1
+                id += f" #{seen[id]}" * (seen[id] > 1)
+                self._unnamed[id] = None
+            names.append(as_id(id, "an action's id"))
+        return names
+
+    def notes(self) -> list[str]:
+        if not self._unnamed:
+            return []
+        return [
+            "Actions without an id are told apart by their features, or by their place if they "
+            f"have none. That gave {len(self._unnamed):,} arms, such as "
+            f"{next(iter(self._unnamed))!r:.80}. If an action's features change, give it a tag."
+        ]
 
 
 def is_dsjson(record: Mapping[str, Any]) -> bool:
@@ -47,7 +87,19 @@ def is_dsjson(record: Mapping[str, Any]) -> bool:
     return has_context or "RewardValue" in record
 
 
-def from_dsjson(record: Mapping[str, Any], reward_range: Range) -> LoggedRound | None:
+def without_checkpoints(lines: Iterable[str]) -> Iterator[str]:
+    """Blank the arrays in which Personalizer notes its progress. Lines keep their numbers."""
+    for line in lines:
+        yield "" if line.lstrip().startswith("[") and line.rstrip().endswith("]") else line
+
+
+def from_cost(cost: float, reward_range: Range) -> float:
+    return to_unit(0 - cost, reward_range, _COST_REMEDY)
+
+
+def from_dsjson(
+    record: Mapping[str, Any], reward_range: Range, names: ActionNames
+) -> LoggedRound | None:
     """Return None for a line with nothing to learn: a round never shown, or a stray reward."""
     if "RewardValue" in record:
         return None
@@ -55,7 +107,12 @@ def from_dsjson(record: Mapping[str, Any], reward_range: Range) -> LoggedRound |
     if line.skipped:
         return None
     actions = msgspec.convert(line.context.get("_multi"), list[dict[str, Any]])
-    arms = [_arm_id(action, number) for number, action in enumerate(actions, 1)]
+    ids = [*map(_arm_id, actions)]
+    # Beside an id, the namespace `i` holds nothing else of use.
+    own = [_features(a, None if id is None else "i") for a, id in zip(actions, ids, strict=True)]
+    arms = names.of(ids, own)
+    if not 0 <= (pdrop := line.pdrop or 0) < 1:
+        raise InvalidInput(f"pdrop is the chance of being dropped, from 0 to below 1, not {pdrop}")
     if line.outcomes:
         slots = [(_first(o.ranking), _first(o.chances), o.cost) for o in line.outcomes]
     elif line.cost is None:
@@ -66,7 +123,6 @@ def from_dsjson(record: Mapping[str, Any], reward_range: Range) -> LoggedRound |
         ]
     if not all(index in range(len(arms)) for index, _, _ in slots):
         raise InvalidInput(f"its label names none of the {len(arms)} actions in _multi")
-    described = zip(arms, (_features(action, "i") for action in actions), strict=True)
     return LoggedRound(
         id=None if line.id is None else as_id(line.id, "EventId"),
         user=None if line.user is None else as_id(line.user, "_user"),
@@ -74,11 +130,12 @@ def from_dsjson(record: Mapping[str, Any], reward_range: Range) -> LoggedRound |
         time=milliseconds(line.time),
         features=_features(line.context),
         eligible=[arm for arm in arms if arm not in line.pinned],
-        arm_features={arm: features for arm, features in described if features},
+        arm_features={arm: features for arm, features in zip(arms, own, strict=True) if features},
         arms=[arms[index] for index, _, _ in slots],
         propensities=[propensity for _, propensity, _ in slots],
-        rewards=[to_unit(0 - cost, UNIT if line.version else reward_range) for _, _, cost in slots],
+        rewards=[from_cost(cost, UNIT if line.version else reward_range) for _, _, cost in slots],
         pinned=line.pinned,
+        weight=1 / (1 - pdrop),
     )
 
 
@@ -149,21 +206,51 @@ def _first(ranked: Any) -> Any:
     return next(iter(ranked), None) if isinstance(ranked, list) else ranked
 
 
-def _arm_id(action: Mapping[str, Any], number: int) -> str:
-    """Take the tag, or else an `id` at the top or in a namespace, or else the position."""
+def _arm_id(action: Mapping[str, Any]) -> Any:
+    """Take the tag, or else an id at the top or in a namespace."""
+    if (tag := action.get("_tag")) not in (None, ""):
+        return tag
     places = [action, *(inner for inner in action.values() if isinstance(inner, dict))]
-    named = (place["id"] for place in places if "id" in place)
-    return as_id(action.get("_tag") or next(named, number), "an action's id")
+    named = (place.get(key) for key in _ID_KEYS for place in places)
+    return next((id for id in named if id not in (None, "")), None)
 
 
-def _features(example: Mapping[str, Any], *skip: str) -> dict[str, Any]:
-    """Drop directives, and unwrap the namespaces that hold just what a caller sent."""
+def _described(features: Mapping[str, Any]) -> str:
+    """Return a name that depends on neither the features' order nor how a number is written."""
+    try:
+        flat = sorted(flatten(features, FeatureRules()).items())
+        text = " ".join(name if value == 1 else f"{name}:{value:.15g}" for name, value in flat)
+    except InvalidInput:  # a number that only a rule in [features] lets through
+        text = msgspec.json.encode(features, order="sorted").decode()
+    if len(text) < MAX_ID_LENGTH // 2:
+        return text
+    return f"{text[:40]}#{xxhash.xxh3_64_hexdigest(text.encode())}"
+
+
+def _features(example: Mapping[str, Any], skip: str | None = None) -> dict[str, Any]:
+    """Unwrap the namespaces that hold just what a caller sent."""
     features: dict[str, Any] = {}
-    for name, value in example.items():
+    for name, value in _without_directives(example).items():
         parts = value if isinstance(value, list) else [value]
         if name in _WRAPPERS and all(isinstance(part, dict) for part in parts):
             for key, inner in (item for part in parts for item in part.items()):
                 features[key[1:] if key.startswith(f"{_ESCAPE}_") else key] = inner
-        elif not name.startswith("_") and name not in skip:
+        elif name != skip:
             features[name] = value
     return features
+
+
+def _without_directives(value: Any) -> Any:
+    """At any depth, a key that starts with `_` is no feature, but `_text` gives its words."""
+    if isinstance(value, list):
+        return [*map(_without_directives, value)]
+    if not isinstance(value, dict):
+        return value
+    kept = {
+        key: _without_directives(inner) if isinstance(inner, dict | list) else inner
+        for key, inner in value.items()
+        if key[:1] != "_"
+    }
+    if isinstance(text := value.get("_text"), str):
+        kept["_text"] = text.split()
+    return kept

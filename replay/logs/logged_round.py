@@ -33,6 +33,7 @@ class LoggedRound(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     propensities: list[float | None]
     rewards: list[float]  # in [0, 1]
     pinned: list[str] = []  # the first of `arms`, which a rule placed and the policy did not choose
+    weight: float = 1.0  # how many rounds it stands for, if the log was thinned
 
 
 class RoundSource(Protocol):

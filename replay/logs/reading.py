@@ -1,7 +1,7 @@
 """Reading any log. Its content decides the format, not its name."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from io import BytesIO
@@ -12,9 +12,10 @@ import msgspec
 import polars as pl
 
 from evenhand.bandits.errors import InvalidInput
+from evenhand.replay.logs import vw_text
 from evenhand.replay.logs.compact import CompactReader, is_compact, is_compact_fragment
-from evenhand.replay.logs.dsjson import from_dsjson, is_dsjson
-from evenhand.replay.logs.json_lines import can_stream, read_lines
+from evenhand.replay.logs.dsjson import ActionNames, from_dsjson, is_dsjson, without_checkpoints
+from evenhand.replay.logs.lines import can_stream, has_lines, read_lines
 from evenhand.replay.logs.logged_round import (
     UNIT,
     Log,
@@ -27,6 +28,7 @@ from evenhand.replay.logs.logged_round import (
 from evenhand.replay.logs.native import from_native, is_native
 from evenhand.replay.logs.tabular import LogColumns, read_tabular
 from evenhand.replay.tables.decoding import decode, read_bytes
+from evenhand.replay.tables.lookalikes import note_lookalikes
 from evenhand.replay.tables.records import (
     Records,
     is_json,
@@ -38,6 +40,7 @@ from evenhand.replay.tables.records import (
 from evenhand.replay.tables.workbook import is_workbook
 
 _USUAL = LogColumns()
+_Lines = Callable[[], Iterable[str]]  # gives them from the start each time
 
 
 def read_log(
@@ -56,7 +59,7 @@ def read_log(
     Parameters
     ----------
     path
-        An export, DSJSON, a table with one shown arm a row, or an Open Bandit file.
+        An export, Vowpal Wabbit's DSJSON or text, a table of shown arms, or an Open Bandit file.
     arm, reward, propensity, user
         A table's columns, where they do not have the usual names.
     ignore
@@ -96,7 +99,9 @@ def load_shown(path: Path, layout: LogColumns = _USUAL, reward_range: Range = UN
         kept = {arm: described[arm] for arm in round_.arms if arm in described}
         return msgspec.structs.replace(round_, eligible=None, arm_features=kept)
 
-    return _collect(open_log(path, layout, reward_range), shown)
+    log = _evenly_thinned(_collect(open_log(path, layout, reward_range), shown))
+    log.notes.extend(note_lookalikes(arm for round_ in log.rounds for arm in round_.arms))
+    return log
 
 
 def open_log(path: Path, layout: LogColumns = _USUAL, reward_range: Range = UNIT) -> RoundSource:
@@ -107,21 +112,16 @@ def open_log(path: Path, layout: LogColumns = _USUAL, reward_range: Range = UNIT
     if not -1e12 <= reward_range[0] < reward_range[1] <= 1e12:
         raise InvalidInput(f"the reward range must be LOW then HIGH, got {reward_range}")
     content = None if can_stream(path) else read_bytes(path)
-    records = partial(_records, path, content)
-    unit, found = records()
-    place, first = next(found, (0, {}))
-    del found  # and the file's text with it
-    if is_compact_fragment(first):
-        raise InvalidInput(
-            f"{path}, {unit} {place}: this is from a compact log, but the line that starts one is "
-            "missing; such a log can be read only from its start"
-        )
-    if not (is_compact(first) or is_native(first) or is_dsjson(first)):
+    lines = _lines(path, content)
+    source: _RecordLog | None
+    if lines and vw_text.is_vw_text(lines()):
+        source = _open_vw_text(path, lines, reward_range)
+    elif not (source := _open_records(path, lines or content or b"", reward_range)):
         whole = read_bytes(path) if content is None else content
         return read_tabular(path, whole, layout, reward_range)
     if any(layout):
         raise InvalidInput(f"{path} is not a plain table, so it has no columns to name or ignore")
-    return _RecordLog(path, unit, lambda: records()[1], first, reward_range)
+    return source
 
 
 @dataclass
@@ -130,13 +130,15 @@ class _RecordLog:
 
     path: Path
     unit: str
-    records: Callable[[], Records]
-    first: dict[str, Any]
-    reward_range: Range
+    records: Callable[[], Iterator[tuple[int, Any]]]
+    new_parser: Callable[[ActionNames], Callable[[Any], LoggedRound | None]]
+    skipped: str = ""  # what a record that is no round is, if that is worth a note
+    assumed: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[tuple[int, LoggedRound]]:
-        parse, offers, rounds, others = self._parser(), _SharedOffers(), 0, 0
+        names, offers, rounds, others = ActionNames(), _SharedOffers(), 0, 0
+        parse = self.new_parser(names)
         for place, record in self.records():
             try:
                 if (round_ := parse(record)) is None:
@@ -151,14 +153,44 @@ class _RecordLog:
             yield place, round_
         if not rounds:
             raise InvalidInput(f"{self.path} holds no round that was shown")
-        if others and not is_compact(self.first):
-            self.notes = [f"Skipped {others:,} lines: rounds never shown, or stray rewards."]
+        self.notes = [*self.assumed, *names.notes()]
+        if others and self.skipped:
+            self.notes.insert(0, f"Skipped {others:,} {self.skipped}.")
 
-    def _parser(self) -> Callable[[dict[str, Any]], LoggedRound | None]:
-        if is_compact(self.first):
-            return CompactReader().read
-        parse = from_native if is_native(self.first) else from_dsjson
-        return lambda record: parse(record, self.reward_range)
+
+def _open_vw_text(path: Path, lines: _Lines, reward_range: Range) -> _RecordLog:
+    multiline = vw_text.is_multiline(lines())
+    scale, assumed = vw_text.cost_scale(lines(), reward_range)
+
+    def new_parser(names: ActionNames) -> Callable[[vw_text.Example], LoggedRound | None]:
+        parse = partial(vw_text.from_lines, names=names) if multiline else vw_text.from_line
+        return lambda example: parse(example, scale)
+
+    def examples() -> Iterator[tuple[int, vw_text.Example]]:
+        return vw_text.examples(lines(), multiline)
+
+    return _RecordLog(path, "line", examples, new_parser, "examples that have no cost", assumed)
+
+
+def _open_records(path: Path, source: _Lines | bytes, reward_range: Range) -> _RecordLog | None:
+    """Return None if the records are a table's rows, or if there are none."""
+    unit, found = _records(path, source, has_checkpoints=True)
+    place, first = next(found, (0, {}))
+    del found  # and the file's text with it
+    if is_compact_fragment(first):
+        raise InvalidInput(
+            f"{path}, {unit} {place}: this is from a compact log, but the line that starts one is "
+            "missing; such a log can be read only from its start"
+        )
+    log = partial(_RecordLog, path, unit, lambda: _records(path, source, is_dsjson(first))[1])
+    if is_compact(first):
+        return log(lambda _: CompactReader().read)
+    if is_native(first):
+        return log(lambda _: partial(from_native, reward_range=reward_range))
+    if is_dsjson(first):
+        skipped = "lines: rounds never shown, or stray rewards"
+        return log(lambda n: partial(from_dsjson, reward_range=reward_range, names=n), skipped)
+    return None
 
 
 class _SharedOffers:
@@ -189,14 +221,44 @@ def _collect(source: RoundSource, keep: Callable[[LoggedRound], LoggedRound]) ->
     return Log(source.path, rounds, places, source.unit, source.notes)
 
 
-def _records(path: Path, content: bytes | None) -> tuple[str, Records]:
-    """Return the word for a place in the file, and its records if it is made of them."""
+def _evenly_thinned(log: Log) -> Log:
+    """Thin all rounds as much as the most thinned, so that a learner sees the true rates."""
+    most, owed, kept = max(round_.weight for round_ in log.rounds), 0.5, []
+    for place, round_ in log:
+        if (owed := owed + round_.weight / most) >= 1:
+            owed -= 1
+            kept.append((place, round_))
+    if len(kept) == len(log.rounds):
+        return log
+    note = (
+        f"The log was thinned unevenly (pdrop), so only {len(kept):,} of its {len(log.rounds):,} "
+        "rounds are learned. Those have the rates of the real traffic."
+    )
+    places, rounds = map(list, zip(*kept, strict=True))
+    return Log(log.path, rounds, places, log.unit, [*log.notes, note])
+
+
+def _lines(path: Path, content: bytes | None) -> _Lines | None:
+    """Return None unless the file is JSON Lines, or Vowpal Wabbit's text."""
     if content is None:
-        return "line", line_records(path, read_lines(path))
-    if is_parquet(content):
-        return "row", _parquet_records(path, content)
-    text = "" if is_workbook(content) else decode(path, content)[0]
-    return json_records(path, text) if is_json(text) else ("line", iter(()))
+        return partial(read_lines, path)
+    text = _text(path, content)
+    return partial(text.split, "\n") if has_lines(text.lstrip()) else None
+
+
+def _text(path: Path, content: bytes) -> str:
+    return "" if is_parquet(content) or is_workbook(content) else decode(path, content)[0]
+
+
+def _records(path: Path, source: _Lines | bytes, has_checkpoints: bool) -> tuple[str, Records]:
+    """Return the word for a place in the file, and its records if it is made of them."""
+    if not isinstance(source, bytes):
+        lines = without_checkpoints(source()) if has_checkpoints else source()
+        return "line", line_records(path, lines)
+    if is_parquet(source):
+        return "row", _parquet_records(path, source)
+    is_array = is_json(text := _text(path, source))
+    return json_records(path, text) if is_array else ("line", iter(()))
 
 
 def _parquet_records(path: Path, content: bytes) -> Records:

@@ -207,6 +207,45 @@ def test_a_policy_follows_the_arms_features_as_the_log_changes_them():
     assert target._registry.catalogue.arms.features == offers[0] | offers[1]
 
 
+def test_rows_with_no_propensity_are_named_and_can_be_left_out(tmp_path):
+    rows = [f"{ARMS[n % 3]},{n % 2},{'' if n % 10 == 3 else 0.33}" for n in range(70)]
+    (path := tmp_path / "log.csv").write_text("\n".join(["arm,reward,propensity", *rows]))
+    named = "first at line 5, then 15, 25, 35, 45 and 2 more"
+    with pytest.raises(InvalidInput, match=f"7 of 70 rounds, {named}.*--skip-missing-propensities"):
+        UsableLog(open_log(path))
+    done = evenhand("evaluate", path, "--policy=random", "--skip-missing-propensities", "--json")
+    assert json.loads(done.stdout)["rounds"] == 63
+    assert f"Left out 7 rounds with no propensity, {named}" in done.stderr
+
+
+def test_skipping_goes_by_the_slots_that_are_evaluated_and_never_takes_every_round():
+    row = {"arms": ARMS[:2], "propensities": [0.5, None], "rewards": [0.0, 1.0]}
+    log = as_log([*make_rounds(9), replace(make_rounds(1)[0], **row)])
+    assert [len(UsableLog(log, True, whole_rows)) for whole_rows in (False, True)] == [10, 9]
+    with pytest.raises(InvalidInput, match="no round has a propensity"):
+        UsableLog(as_log([replace(r, propensities=[None]) for r in make_rounds(9)]), True)
+
+
+def test_a_thinned_log_gives_the_rates_of_the_whole_traffic(tmp_path):
+    """One round in ten earns, and only a tenth of the misses were kept."""
+    random, lines = np.random.default_rng(0), []
+    for _ in range(10_000):
+        index, is_hit = int(random.integers(2)), random.random() < 0.1
+        if is_hit or random.random() < 0.1:
+            label = {"_label_cost": -is_hit, "_label_probability": 0.5, "_labelIndex": index}
+            context = {"_multi": [{"_tag": "a"}, {"_tag": "b"}]}
+            lines.append(json.dumps(label | {"c": context, "pdrop": 0 if is_hit else 0.9}))
+    (path := tmp_path / "log.json").write_text("\n".join(lines))
+    result = evaluate(open_log(path), parse_specs(["random"]), whole_rows=True)
+    [policy] = result.policies.values()
+    estimates = [getattr(policy, name) for name in ESTIMATORS]
+    for estimate in (result.logged, policy.rows.logged, policy.rows.reward, *estimates):
+        assert covers(estimate, 0.1) and estimate.high - estimate.low < 0.06
+    assert "thinned" in result.notes[0]
+    learned = [round_["reward"] for round_ in read_log(path)]
+    assert np.mean(learned) == pytest.approx(result.logged.value, abs=0.002)
+
+
 def test_a_file_that_is_replaced_between_passes_is_refused(tmp_path):
     write_log(path := tmp_path / "log.jsonl", make_rounds(50))
     log = UsableLog(open_log(path))

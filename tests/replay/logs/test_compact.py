@@ -9,7 +9,7 @@ import pytest
 import zstandard
 
 from evenhand import InvalidInput, read_log
-from evenhand.replay.logs import json_lines, load_log, open_log
+from evenhand.replay.logs import lines, load_log, open_log
 
 VERSION_1 = """\
 {"format":"evenhand-compact-log","version":1}
@@ -73,7 +73,7 @@ def test_version_1_gives_the_same_rounds(tmp_path):
 )
 def test_it_reads_alike_however_it_was_saved(tmp_path, save, monkeypatch):
     expected = load_log(written(tmp_path, VERSION_1))
-    monkeypatch.setattr(json_lines, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(lines, "_CHUNK_BYTES", 1)
     assert load_log(written(tmp_path, save(VERSION_1.encode()))) == expected
 
 
@@ -110,7 +110,7 @@ def test_a_damaged_file_is_refused_with_the_place_and_the_cause(tmp_path, text, 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_json_lines_are_not_held_in_memory(tmp_path, pack, monkeypatch):
-    monkeypatch.setattr(json_lines, "_CHUNK_BYTES", 4096)
+    monkeypatch.setattr(lines, "_CHUNK_BYTES", 4096)
     line = '{"arms":["a"],"rewards":[1],"features":{"text":"%s"}}\n' % ("x" * 10_000)
     path = written(tmp_path, pack(line.encode() * 1000))
     tracemalloc.start()
