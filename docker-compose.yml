@@ -1,5 +1,7 @@
 # docker compose up -d             replays a dataset; Grafana is at http://127.0.0.1:3000
-# docker compose up -d gateway     serves real traffic instead, with no replay and no oracle
+# docker compose up -d serve       serves real traffic instead, with no replay and no oracle
+# docker compose up -d gateway     the same, with each role in a container of its own
+# docker compose logs SERVICE      says why a service has stopped
 #
 # docs/docker.md lists the variables that switch the dataset, the policies and the rest.
 name: evenhand
@@ -7,7 +9,7 @@ name: evenhand
 x-role: &role
   build: .
   init: true
-  restart: unless-stopped
+  restart: ${RESTART:-on-failure:5} # a role that refuses to start ends up stopped, where it is seen
   volumes:
     - cache:/cache # compiled kernels and downloaded datasets
     - ${DATA_DIR:-no-data}:/data:ro # the working folder: your datasets and evenhand.toml
@@ -76,7 +78,7 @@ services:
 
   worker: &worker
     <<: *role
-    command: worker
+    command: worker ${WORKER_FLAGS:-}
     environment: *replayed
     expose: [9401] # no host port, so that it scales
     healthcheck:
@@ -160,7 +162,7 @@ services:
       test: [CMD, wget, -qO/dev/null, "http://127.0.0.1:3000/api/health"]
 
   # Real traffic has a worker and a monitor of its own. Prometheus finds all three by their aliases.
-  gateway:
+  gateway: &gateway
     <<: *role
     profiles: [gateway]
     command: gateway
@@ -189,6 +191,16 @@ services:
     environment: *real
     ports: ["127.0.0.1:9402:9400"]
     networks: { default: { aliases: [monitor] } }
+
+  # Those three in one process. It takes the gateway's port, so run one or the other.
+  serve:
+    <<: *gateway
+    profiles: [serve]
+    command: serve ${WORKER_FLAGS:-}
+    networks: { default: { aliases: [evenhand-serve] } }
+    depends_on:
+      kafka: { condition: service_healthy }
+      grafana: { condition: service_started }
 
 volumes:
   kafka:

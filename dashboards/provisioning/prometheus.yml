@@ -18,3 +18,6 @@ scrape_configs:
   - job_name: evenhand-gateway
     dns_sd_configs:
       - { names: [evenhand-gateway], type: A, port: 8080, refresh_interval: 5s }
+  - job_name: evenhand-serve
+    dns_sd_configs:
+      - { names: [evenhand-serve], type: A, port: 8080, refresh_interval: 5s }

@@ -27,7 +27,7 @@ class Stack:
         (folder / "data").mkdir()  # the roles' working folder
         self.ports = {
             "worker": [free_port() for _ in range(MAX_WORKERS)],
-            **{role: [free_port()] for role in ("monitor", "gateway", "prometheus")},
+            **{role: [free_port()] for role in ("monitor", "gateway", "serve", "prometheus")},
         }
 
     def up(self, *targets, **variables):

@@ -17,7 +17,9 @@ from tests.dashboards.deployment.compose import ROOT, on_host, services
 
 @pytest.fixture(scope="module")
 def stack():
-    return services(COMPOSE_PROFILES="gateway", GRAFANA_TOKEN="token", THRESHOLD="4", SLOTS="5")
+    return services(
+        COMPOSE_PROFILES="gateway,serve", GRAFANA_TOKEN="token", THRESHOLD="4", SLOTS="5"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +41,8 @@ def ports(service):
 def test_images_are_pinned_mounts_exist_and_ports_stay_on_loopback(stack):
     published = [port for service in stack.values() for port in service.get("ports", [])]
     assert {port["host_ip"] for port in published} == {"127.0.0.1"}
-    assert len({port["published"] for port in published}) == len(published)
+    assert stack["serve"]["ports"] == stack["gateway"]["ports"]  # only one of them runs
+    assert len({port["published"] for port in published}) == len(published) - 1
     for service in stack.values():
         assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"])
         for mount in service["volumes"]:
@@ -120,15 +123,16 @@ def test_visitors_only_view_and_the_admins_password_is_random_unless_given(stack
     assert given == "mine\n"
 
 
-def test_a_replay_and_real_traffic_never_share_a_name():
+@pytest.mark.parametrize("target", ["gateway", "serve"])
+def test_a_replay_and_real_traffic_never_share_a_name(target):
     def names(running):
         ours = [service for service in running.values() if "build" in service]
         return {service["environment"]["EVENHAND_NAME"] for service in ours}
 
-    replayed, real = services(EVENHAND_NAME="shop"), services("gateway", EVENHAND_NAME="shop")
+    replayed, real = services(EVENHAND_NAME="shop"), services(target, EVENHAND_NAME="shop")
     assert (names(replayed), names(real)) == ({"control-truncated"}, {"shop"})
-    assert names(services("gateway")) == {""}  # left to evenhand.toml
-    assert "gateway" not in replayed
+    assert names(services(target)) == {""}  # left to evenhand.toml
+    assert target not in replayed
     assert {"kafka", "prometheus", "grafana"} < real.keys()
     assert not {"replay", "oracle"} & real.keys()
 
@@ -141,10 +145,25 @@ def test_rules_and_rewards_reach_the_roles_of_real_traffic_and_no_replay():
         "EVENHAND_AGGREGATE": "sum",
         "EVENHAND_REWARD_EVENTS": "click=0.2 buy=0.8",
     }
-    real = services("gateway", **given)
-    for role in ("gateway", "gateway-worker", "gateway-monitor"):
+    real = services("gateway", "serve", **given)
+    for role in ("gateway", "gateway-worker", "gateway-monitor", "serve"):
         assert given.items() <= real[role]["environment"].items()
     assert not given.items() & services(**given)["worker"]["environment"].items()
+
+
+def test_serve_is_the_only_role_of_its_profile():
+    assert services("serve").keys() == {"serve", "kafka", "prometheus", "grafana"}
+
+
+def test_a_role_that_keeps_failing_is_left_stopped_unless_asked(roles):
+    assert {service["restart"] for service in roles.values()} == {"on-failure:5"}
+    assert services("serve", RESTART="unless-stopped")["serve"]["restart"] == "unless-stopped"
+
+
+def test_skip_lost_reaches_every_worker_but_only_when_given(stack):
+    given = services(COMPOSE_PROFILES="gateway,serve", WORKER_FLAGS="--skip-lost")
+    for role in ("worker", "gateway-worker", "serve"):
+        assert parsed(given[role])["skip_lost"] and not parsed(stack[role])["skip_lost"]
 
 
 def test_a_folder_of_ones_own_is_every_roles_working_folder(tmp_path):

@@ -137,13 +137,14 @@ def test_every_panel_is_right_through_a_killed_worker_and_switches_of_dataset(st
     assert {series["metric"]["policy"] for series in past} == {"linucb", "sw-linucb", "personal"}
 
 
-def test_the_gateways_services_learn_from_real_traffic_under_their_own_name(stack):
+@pytest.mark.parametrize("service", ["gateway", "serve"])
+def test_real_traffic_is_learned_from_under_its_own_name(stack, service):
     key = uuid.uuid4().hex
-    name = stack.up("gateway", EVENHAND_NAME=f"shop-{key[:8]}", EVENHAND_API_KEY=key)
+    name = stack.up(service, EVENHAND_NAME=f"shop-{key[:8]}", EVENHAND_API_KEY=key)
 
     def post(route, **event):
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-        url = f"http://127.0.0.1:{stack.ports['gateway'][0]}/v1/{route}"
+        url = f"http://127.0.0.1:{stack.ports[service][0]}/v1/{route}"
         with urlopen(Request(url, json.dumps(event).encode(), headers)) as reply:
             return json.loads(reply.read() or "{}")
 
@@ -154,3 +155,6 @@ def test_the_gateways_services_learn_from_real_traffic_under_their_own_name(stac
     post("reward", id=stack.wait(served)["id"], reward=1)
     stack.wait(lambda: latest(stack, name, "Accuracy") == {"personal": 1})
     stack.wait(lambda: "reward" in latest(stack, name, "Gateway requests", by="route"))
+    stack.wait(
+        lambda: [*latest(stack, name, "Partitions per worker", by="instance").values()] == [4]
+    )
