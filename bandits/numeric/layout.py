@@ -24,6 +24,7 @@ class Axis(Enum):
 
     ARMS = auto()
     COLUMNS = auto()  # of the context; column 0 is the intercept
+    TRIANGLE = auto()  # the entries of a symmetric matrix over COLUMNS; see `dense_variance.py`
     ARM_COLUMNS = auto()  # the columns of the arms' own features
     FACTORS = auto()  # of an imported history; see `factors.py`
     USERS = auto()
@@ -31,12 +32,13 @@ class Axis(Enum):
     SHOWS = auto()  # of a user and an arm that they were shown; see `shows.py`
 
 
-ARMS, COLUMNS, ARM_COLUMNS, FACTORS, USERS, PAIRS, SHOWS = Axis
+ARMS, COLUMNS, TRIANGLE, ARM_COLUMNS, FACTORS, USERS, PAIRS, SHOWS = Axis
 
 
 class ArrayKind(Enum):
     SUMMED = auto()
     DERIVED = auto()
+    CACHED = auto()
     LOCAL = auto()
     SCRATCH = auto()
     REBUILD_FLAGS = auto()
@@ -75,6 +77,14 @@ def summed(*axes: Axis | int, whole: bool = False) -> Any:
 def derived(*axes: Axis | int, dtype: DTypeLike = np.float64) -> Any:
     """The live model of a process: kept current by `learn`, and set from the sums by `rebuild`."""
     return ArraySpec(ArrayKind.DERIVED, axes, dtype)
+
+
+def cached(*axes: Axis | int, dtype: DTypeLike = np.float64) -> Any:
+    """What a process can work out again. It is not stored, and is zeros after the model grows.
+
+    It takes no memory until it is written, and `model_memory` does not count it.
+    """
+    return ArraySpec(ArrayKind.CACHED, axes, dtype)
 
 
 def local(*axes: Axis | int, dtype: DTypeLike = np.float64, whole: bool = False) -> Any:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from evenhand.bandits.numeric.dot import dot
 from evenhand.bandits.numeric.layout import (
     ARM_COLUMNS,
     ARMS,
@@ -104,10 +105,7 @@ class HybridLinUCBState(NamedTuple):
                     continue
                 for i in range(len(gain)):
                     if gain[i]:
-                        row, inner = self.shared_inverse[t, i, s], 0.0
-                        for j in range(len(gain)):
-                            inner += row[j] * gain[j]
-                        total += pair * gain[i] * inner
+                        total += pair * gain[i] * dot(self.shared_inverse[t, i, s], gain)
         return max(0.0, self.ridge.penalty**2 * total)
 
     def add_pending(self, arm: int, amount: float) -> None:

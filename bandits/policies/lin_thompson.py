@@ -44,8 +44,9 @@ class LinThompsonState(NamedTuple):
     ridge: Ridge
 
     def score(self, request: Request, index: Floats) -> None:
+        self.ridge.write_variances(request.arms, request.x, index)
         for i, arm in enumerate(request.arms):
-            spread = self.v * math.sqrt(self.ridge.pending_variance(arm, request.x))
+            spread = self.v * math.sqrt(self.ridge.narrowed(arm, request.x, index[i]))
             index[i] = self.ridge.estimate(arm, request.x) + spread * request.draws.normal()
 
     def add_pending(self, arm: int, amount: float) -> None:

@@ -58,8 +58,9 @@ class LinUCBState(NamedTuple):
     ridge: Ridge
 
     def score(self, request: Request, index: Floats) -> None:
+        self.ridge.write_variances(request.arms, request.x, index)
         for i, arm in enumerate(request.arms):
-            bonus = self.alpha * math.sqrt(self.ridge.pending_variance(arm, request.x))
+            bonus = self.alpha * math.sqrt(self.ridge.narrowed(arm, request.x, index[i]))
             index[i] = self.ridge.estimate(arm, request.x) + bonus
 
     def add_pending(self, arm: int, amount: float) -> None:

@@ -145,8 +145,9 @@ class PersonalState(NamedTuple):
     def score(self, request: Request, index: Floats) -> None:
         shared, trust = self.shared_model(1.0), self.trust()
         self.mark_rows(request.user, True)
+        self.ridge.write_variances(request.arms, request.x, index)
         for i, arm in enumerate(request.arms):
-            estimate = shared.predict(arm, request.x)
+            estimate = shared.predict(arm, request.x, index[i])
             bonus = self.alpha * shared.optimism(arm, estimate, request.offered)
             if self.rows[arm]:
                 bonus = self.corrected(shared, self.rows[arm], trust, bonus)
@@ -168,7 +169,7 @@ class PersonalState(NamedTuple):
     def learn(self, observation: Observation) -> None:
         arm, reward = observation.arm, observation.reward
         shared = self.shared_model(reward if reward else 1.0)
-        estimate = shared.predict(arm, observation.x)
+        estimate = shared.predict(arm, observation.x, self.ridge.variance(arm, observation.x))
         expected, weight = estimate.reward, 1.0
         if observation.user != NO_USER:
             trust, row = self.trust(), self.history.record(observation.user, arm)
@@ -247,7 +248,7 @@ class PersonalState(NamedTuple):
         shared, trust, rows = self.shared_model(1.0), self.trust(), self.rows_by_arm(request.user)
         estimates = []
         for arm in request.arms:
-            estimate = shared.predict(arm, request.x)
+            estimate = shared.predict(arm, request.x, self.ridge.variance(arm, request.x))
             own = self.corrected(shared, rows[arm], trust, 0.0) if arm in rows else 0.0
             weights = estimate.share * self.ridge.theta[arm]
             estimates.append(ArmEstimate(float(estimate.reward + own), weights))

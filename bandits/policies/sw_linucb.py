@@ -60,8 +60,9 @@ class SlidingWindowLinUCBState(NamedTuple):
     def score(self, request: Request, index: Floats) -> None:
         held = self.ends[1] - self.ends[0]
         markdown = 1 / held if held >= self.length(request) else 0.0
+        self.ridge.write_variances(request.arms, request.x, index)
         for i, arm in enumerate(request.arms):
-            bonus = self.alpha * math.sqrt(self.ridge.pending_variance(arm, request.x))
+            bonus = self.alpha * math.sqrt(self.ridge.narrowed(arm, request.x, index[i]))
             kept = 1 - markdown * self.occurrences[arm]
             index[i] = kept * self.ridge.estimate(arm, request.x) + bonus
 

@@ -18,6 +18,7 @@ from evenhand.bandits.numeric.layout import (
     ARMS,
     COLUMNS,
     FACTORS,
+    TRIANGLE,
     ArrayKind,
     Arrays,
     ArraySpec,
@@ -39,9 +40,11 @@ _REBUILD_BYTES = 64 << 20  # of totals at a time, so that a rebuild needs little
 def capacities(arms: int, columns: int, arm_columns: int) -> dict[Axis, int]:
     """Round sizes up, so that growth is rare and rows suit vector instructions."""
     arm_step = 1 << max(0, arms.bit_length() - 4)
+    columns = -(-columns // 8) * 8
     return {
         ARMS: -(-arms // arm_step) * arm_step,
-        COLUMNS: -(-columns // 8) * 8,
+        COLUMNS: columns,
+        TRIANGLE: columns * (columns + 2) // 2,
         ARM_COLUMNS: arm_columns,
     }
 
@@ -68,6 +71,7 @@ class Model:
         self.layout: dict[str, ArraySpec] = {}  # of every position, by a path that starts with it
         self.sizes: dict[Axis, int] = {}
         self.derived: Arrays = {}
+        self.cached: Arrays = {}
         self.sums: dict[int, Arrays] = {}  # by partition
         self._flag_bytes = bytearray()  # far quicker to search than the array that views it
         self.rebuild_flags = np.frombuffer(self._flag_bytes, np.bool_)  # by arm, for all positions
@@ -82,6 +86,7 @@ class Model:
         return self.instances(max(positions, self.positions)) * sum(
             array.nbytes(sizes) * (1 if array.kind is ArrayKind.DERIVED else self.partitions)
             for array in described(self.state_layout).values()
+            if array.kind is not ArrayKind.CACHED
         )
 
     def instances(self, positions: int) -> int:
@@ -107,7 +112,7 @@ class Model:
         if self.sizes[FACTORS] < old.get(FACTORS, 0):  # a model with no history has been loaded
             self.derived.clear()
         grown = {axis for axis, size in self.sizes.items() if size != old.get(axis)} - {ARMS}
-        if grown == {COLUMNS} and not self._has_columns_by_arm:
+        if grown == {COLUMNS, TRIANGLE} and not self._has_columns_by_arm:
             self._stale.update(range(min(1, self.rows)))  # any rebuild takes in what is not by arm
             grown = set()
         same_rows = not grown and self.instances(positions) <= self.instances(self.positions)
@@ -117,6 +122,9 @@ class Model:
             self.layout |= described(self.state_layout, str(position))
         self.positions = max(positions, self.positions)
         allocate(self.derived, self.of_kind(ArrayKind.DERIVED), self.sizes)
+        if self.sizes != old:
+            self.cached.clear()
+        allocate(self.cached, self.of_kind(ArrayKind.CACHED), self.sizes)
         for sums in self.sums.values():
             allocate(sums, self.of_kind(ArrayKind.SUMMED), self.sizes)
         self._flag_bytes = bytearray(self.sizes[ARMS])
@@ -207,7 +215,7 @@ class Model:
                 rows: Any = arms if array.rows else slice(None)
                 shape = array.shape(self.sizes | {ARMS: len(arms)} if array.rows else self.sizes)
                 totals[path] = add_up(np.zeros(shape), path, self.sums.values(), rows)
-        live = bind(self.state_layout, ChainMap(self.derived, spare), position)
+        live = bind(self.state_layout, ChainMap(self.derived, self.cached, spare), position)
         for (_, node), (_, total) in zip(
             walk(live), walk(bind(self.state_layout, totals, position)), strict=True
         ):

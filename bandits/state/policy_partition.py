@@ -436,7 +436,7 @@ class PolicyPartition:
         )
         flags = dict.fromkeys(model.of_kind(ArrayKind.REBUILD_FLAGS), model.rebuild_flags)
         # So a policy's summed arrays are this partition's entry in `Model.sums`.
-        arrays = ChainMap(self._own, self._sums, model.derived, flags)
+        arrays = ChainMap(self._own, self._sums, model.derived, model.cached, flags)
         arms = model.sizes[ARMS]
         space = (np.zeros(arms), np.zeros(arms), np.zeros(arms, np.int64))
         # Given the draw behind a random index, the chance of each arm is known. With `explore`

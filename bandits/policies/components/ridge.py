@@ -3,7 +3,8 @@
     M = ridge·I + Σ w·xxᵀ        b = Σ w·r·x        θ = M⁻¹b
 
 The sums are what partitions store and exchange. M⁻¹ and θ are kept current by rank-one updates,
-so that a choice reads only the entries of M⁻¹ where both features are non-zero.
+so that a choice reads only the entries of M⁻¹ where both features are non-zero. If most of them
+are, `dense_variance.py` is quicker.
 
 To forget, an arm's level is raised (see `fading.py`) and the arm is rebuilt. The penalty stays.
 
@@ -42,6 +43,11 @@ from evenhand.bandits.policies.base import (
     Positive,
     RegressionSumPaths,
     Request,
+)
+from evenhand.bandits.policies.components.dense_variance import (
+    DenseVariance,
+    dense_variance,
+    dense_width,
 )
 from evenhand.bandits.policies.components.fading import catch_up, shrink, stepped
 from evenhand.bandits.policies.components.pooled import (
@@ -92,6 +98,7 @@ class LinearPolicy(PublishedPolicy, frozen=True, kw_only=True):
             needs_rebuild=rebuild_flags(),
             gain=scratch(COLUMNS),
             merged=scratch(COLUMNS, dtype=CELL),
+            dense=dense_variance(),
         )
 
     def structure(self) -> dict[str, Any]:
@@ -121,6 +128,7 @@ class Ridge(NamedTuple):
     needs_rebuild: NDArray[np.bool_]
     gain: Floats  # M⁻¹x, where `solve` leaves it
     merged: Records
+    dense: DenseVariance
 
     def estimate(self, arm: int, x: Records) -> float:
         """θᵀx"""
@@ -140,15 +148,44 @@ class Ridge(NamedTuple):
             total += inner * cells[i].value
         return max(0.0, 2 * total)
 
+    def write_variances(self, arms: Ints, x: Records, variances: Floats) -> None:
+        """As `variance` for each arm, by the quickest way for this x."""
+        cells = x[self.first_cell :]
+        width = dense_width(cells)
+        if width:
+            self.dense.write_forms(self.inverse, arms, cells, self.gain[:width], variances)
+        else:
+            for i in range(0, len(arms), 4):
+                self.write_four_variances(arms[i : i + 4], cells, variances[i:])
+
+    def write_four_variances(self, arms: Ints, cells: Records, variances: Floats) -> None:
+        """The same sums as in `variance`. Side by side, they need not wait for each other.
+
+        Of fewer than four arms, the last is repeated. So all round alike, and equal arms tie.
+        """
+        last = len(arms) - 1
+        a, b = self.inverse[arms[0]], self.inverse[arms[min(1, last)]]
+        c, d = self.inverse[arms[min(2, last)]], self.inverse[arms[last]]
+        of_a = of_b = of_c = of_d = 0.0
+        for i in range(len(cells)):
+            row, value = cells[i].column, cells[i].value
+            in_a, in_b = 0.5 * a[row, row] * value, 0.5 * b[row, row] * value
+            in_c, in_d = 0.5 * c[row, row] * value, 0.5 * d[row, row] * value
+            for j in range(i):
+                column, other = cells[j].column, cells[j].value
+                in_a, in_b = in_a + a[row, column] * other, in_b + b[row, column] * other
+                in_c, in_d = in_c + c[row, column] * other, in_d + d[row, column] * other
+            of_a, of_b = of_a + in_a * value, of_b + in_b * value
+            of_c, of_d = of_c + in_c * value, of_d + in_d * value
+        for i, total in enumerate((of_a, of_b, of_c, of_d)):
+            variances[min(i, last)] = max(0.0, 2 * total)
+
     def narrowed(self, arm: int, x: Records, variance: float) -> float:
         """Return what a variance will be once the arm's pending plays have settled.
 
         Their contexts are not kept, so each is taken to tell as much as one of x's cells.
         """
         return float(variance / (1 + self.pending.plays.total[arm] * variance / len(x)))
-
-    def pending_variance(self, arm: int, x: Records) -> float:
-        return self.narrowed(arm, x, self.variance(arm, x))
 
     def solve(self, arm: int, x: Records) -> float:
         """Put M⁻¹x in `gain`, and return xᵀM⁻¹x."""
@@ -236,6 +273,7 @@ class Ridge(NamedTuple):
         scale = weight / (1 + weight * self.solve(arm, x))
         step = scale * (reward - self.estimate(arm, x))
         inverse, theta, gain = self.inverse[arm], self.theta[arm], self.gain
+        self.dense.is_copied[arm] = False
         for j in range(len(gain)):
             theta[j] += step * gain[j]
         for i in range(0, len(gain), 4):  # four rows at a time; the width is a multiple of 8
@@ -275,6 +313,7 @@ class Ridge(NamedTuple):
         self.inverse[arms] = inverse = (inverse + inverse.transpose(0, 2, 1)) / 2
         self.theta[arms] = np.einsum("aij,aj->ai", inverse, totals.moment * kept)
         self.drift[arms] = 0
+        self.dense.is_copied[arms] = False
 
 
 def _floored_inverse(matrices: Floats) -> Floats:

@@ -64,15 +64,14 @@ class SharedModel(NamedTuple):
     age: float  # in half-lives
     untimed_share: float  # that is still recent, of the plays that `times` lacks
 
-    def predict(self, arm: int, x: Records) -> SharedEstimate:
-        """Estimate an arm's reward.
+    def predict(self, arm: int, x: Records, leverage: float) -> SharedEstimate:
+        """Estimate an arm's reward, given xᵀM⁻¹x.
 
         Context is expected to move a reward rate by about its own size, so the regression counts
         once its error is smaller than that. Until then, the arm's overall mean stands in.
         """
         (_, rate, noise), plays = self.scale, self.means.plays.total[arm]
         mean = (self.means.rewards.total[arm] + _PRIOR_PLAYS * rate) / (plays + _PRIOR_PLAYS)
-        leverage = self.ridge.variance(arm, x)
         share = rate**2 / (rate**2 + noise * leverage)
         # The ridge pulls its intercept towards 0, which would shut out a new arm where rewards
         # are common. This is the same regression, pulled towards the overall rate.
