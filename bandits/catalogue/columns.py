@@ -101,6 +101,9 @@ class FeatureColumns:
         """Say whether a long list of numbers with this name goes to the vectors' columns."""
         return (self._has_vectors or self._may_add_vectors()) and _list_of(name) not in self.lists
 
+    def own_column(self, name: str) -> int | None:
+        return self._index.get(name)
+
     def place(self, flat: Mapping[str, float], skip_new: bool = False) -> dict[int, float]:
         """Return values by column. Unless new names are to be skipped, raise ColumnsNeeded."""
         index, has_room = self._index, self._named < self.limit

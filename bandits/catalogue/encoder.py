@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from evenhand.bandits.catalogue.columns import ColumnsNeeded, FeatureColumns
-from evenhand.bandits.inputs.features import FeatureRules, flatten
+from evenhand.bandits.inputs.features import MAX_VALUE, FeatureRules, flatten
 from evenhand.bandits.numeric.cells import INTERCEPT, pack_cell
 
 _CELLS_REMEMBERED = 4096
@@ -44,16 +44,24 @@ class FeatureEncoder:
 class _CellCache(dict[tuple[str, Any], bytes]):
     """Cells by (name, value). Most features take few values, so most need one lookup."""
 
+    __slots__ = ("_columns", "_encoder", "_ruled")
+
     def __init__(self, encoder: FeatureEncoder) -> None:
         self._encoder = encoder
+        self._columns = encoder._columns
+        self._ruled = {*encoder._rules.ignore, *encoder._rules.log}
 
     def __missing__(self, feature: tuple[str, Any]) -> bytes:
-        columns, (name, value) = self._encoder._columns, feature
-        before = columns.hashed_values
-        cells = self._encoder._pack({name: value})
-        # A hashed value is counted each time that it comes.
-        if columns.hashed_values == before and len(f"{name}{value}") <= _LONGEST_REMEMBERED:
-            if len(self) >= _CELLS_REMEMBERED:
-                self.clear()
-            self[feature] = cells
+        columns, (name, value) = self._columns, feature
+        is_number = type(value) is float and 0 < abs(value) <= MAX_VALUE and name not in self._ruled
+        if is_number and (column := columns.own_column(name)):
+            cells = pack_cell(column, value)  # measurements seldom repeat, so this must be quick
+        else:
+            before, cells = columns.hashed_values, self._encoder._pack({name: value})
+            # A hashed value is counted each time that it comes.
+            if columns.hashed_values != before or len(f"{name}{value}") > _LONGEST_REMEMBERED:
+                return cells
+        if len(self) >= _CELLS_REMEMBERED:
+            self.clear()
+        self[feature] = cells
         return cells

@@ -13,6 +13,8 @@ _LARGEST_EXACT = 2.0**53  # from here on, one float stands for several integers
 
 def as_id(value: Any, field: str) -> str:
     """Return an id as text: 7 and "7" are one id, and "007" is another."""
+    if type(value) is str and 0 < len(value) <= MAX_ID_LENGTH and value.isascii():
+        return value
     if type(value) is not str:
         value = _as_text(value)
     if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_LENGTH:
@@ -26,7 +28,7 @@ def as_id(value: Any, field: str) -> str:
 
 def optional_id(value: Any, field: str) -> str | None:
     """As `as_id`, but None for a value that is missing."""
-    return None if value is None or plain(value) is None else as_id(value, field)
+    return None if type(value) is not str and plain(value) is None else as_id(value, field)
 
 
 def as_ids(values: Any, field: str) -> list[str]:

@@ -18,8 +18,8 @@ def plain_reward(given: Any) -> Any:
     >>> plain_reward({7.0: 1, 8.0: math.nan})
     {'7': 1}
     """
-    if isinstance(given, int | float):
-        return plain(given)
+    if type(given) is int or (type(given) is float and given == given):
+        return given
     if not isinstance(reward := plain_row(given), Mapping):
         return reward
     by_arm = {as_id(arm, "reward"): plain(value) for arm, value in reward.items()}

@@ -35,7 +35,7 @@ _DEFAULTED: Final = 1
 _CANCELLED: Final = 2
 _SURPLUS = ("repeated", "late", "orphan")  # what one more reward is, by ending
 
-_Cohort = tuple[int, list[bytes]]  # keys that fall due together, and when
+_Cohort = tuple[int, Sequence[bytes]]  # keys that fall due together, and when
 _TO_SETTLE, _TO_FORGET, _TO_ORPHAN = _QUEUES = range(3)
 
 
@@ -107,7 +107,7 @@ class RewardJoin:
         self._new_cohorts: list[list[_Cohort]] = [[] for _ in _QUEUES]
 
     def open(
-        self, keys: list[bytes], rounds: Sequence[PendingDecision], time: int
+        self, keys: Sequence[bytes], rounds: Sequence[PendingDecision], time: int
     ) -> tuple[list[PendingDecision], list[RejectedEarlyReward]]:
         """Start the wait for decisions that were made at `time`. Their keys must be unknown.
 
@@ -126,7 +126,9 @@ class RewardJoin:
             if not round_.arms:  # an empty row is no round, but its id is taken
                 self.rounds[key] = _CANCELLED
                 self.open_count -= 1
-            for signal in self.early.pop(key, ()):
+            if key not in self.early:
+                continue
+            for signal in self.early.pop(key):
                 try:
                     if signal.time < round_.time - config.wait:
                         self.outcomes["orphan"] += signal.kind == "reward"
@@ -176,12 +178,13 @@ class RewardJoin:
                 del self.rounds[key]
             if self._track_changes:
                 self._changed += keys
-        orphans = {}  # one pass for each key, however many signals it has
-        while to_orphan and to_orphan[0][0] < horizon:
-            time, [key] = to_orphan.popleft()
-            orphans[key] = time - self.config.wait
-        for key, through in orphans.items():
-            self._give_up_early(key, through)
+        if to_orphan:
+            orphans = {}  # one pass for each key, however many signals it has
+            while to_orphan and to_orphan[0][0] < horizon:
+                time, [key] = to_orphan.popleft()
+                orphans[key] = time - self.config.wait
+            for key, through in orphans.items():
+                self._give_up_early(key, through)
         self.horizon = horizon
         return settled
 
@@ -222,7 +225,7 @@ class RewardJoin:
             while queue and queue[0][0] < self.horizon:
                 queue.popleft()
 
-    def _schedule(self, queue: int, time: int, keys: list[bytes]) -> None:
+    def _schedule(self, queue: int, time: int, keys: Sequence[bytes]) -> None:
         # Never before the horizon: `load` takes those cohorts for done.
         cohort = (time if time > self.horizon else self.horizon, keys)
         _enqueue(self._due[queue], cohort)

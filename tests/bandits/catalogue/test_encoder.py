@@ -55,3 +55,17 @@ def test_endless_strings_share_a_bounded_number_of_columns():
     assert len(columns.names) == 11 and columns.hashed_values == 1990
     flood = encode_growing(encoder, columns, {f"n{n}": 1e6 for n in range(5000)})
     assert len(flood) <= columns.width() and flood["value"].max() == 1e6
+
+
+@pytest.mark.parametrize("value", [0.25, -1e6, 0.0, 1e6 + 1, np.inf, np.nan])
+@pytest.mark.parametrize("name", ["plain", "ignored", "logged", "hashed"])
+def test_a_lone_number_is_packed_as_it_is_beside_a_list(name, value):
+    def outcome(features):
+        columns = FeatureColumns(4)
+        columns.extend(["plain", "ignored", "logged", "log(logged)"])
+        try:
+            return FeatureEncoder(columns, FeatureRules(("ignored",), ("logged",))).encode(features)
+        except InvalidInput as error:
+            return str(error)
+
+    assert outcome({name: value}) == outcome({name: value, "list": []})
