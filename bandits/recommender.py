@@ -142,16 +142,18 @@ class Recommender:
         time: Time | None = None,
     ) -> Decision:
         """Choose `slots` arms, within the rules. An open decision's id returns that decision."""
-        user, id, options = optional_id(user, "user"), optional_id(id, "id"), self._options
-        features = None if features is None else plain_row(features)
-        rules = parse_rules(
-            where,
-            exclude,
-            pinned,
-            options.max_shows if max_shows is None or plain(max_shows) is None else max_shows,
-            options.skip_rewarded if plain(skip_rewarded) is None else skip_rewarded,
-            min_slots,
-        )
+        # What a request leaves out costs it no call, since calls are most of a decision's time.
+        user = None if user is None else optional_id(user, "user")
+        id = None if id is None else optional_id(id, "id")
+        if type(features) is not dict and (features := plain_row(features)) is None:
+            features = {}
+        if eligible is not None or type(slots) is not int:
+            eligible, slots = plain(eligible), plain(slots)
+        if max_shows is None or plain(max_shows) is None:
+            max_shows = self._options.max_shows
+        if skip_rewarded is None or plain(skip_rewarded) is None:
+            skip_rewarded = self._options.skip_rewarded
+        rules = parse_rules(where, exclude, pinned, max_shows, skip_rewarded, min_slots)
         given = None if time is None else optional_time(time, "time")
         with self._lock:
             id = self._new_id() if id is None else id
@@ -163,9 +165,8 @@ class Recommender:
                 rules = Rules()
             if rules and is_timed:
                 rules.time = clock.time() if given is None else given
-            slots, now = plain(slots), self._decisions + 1
-            request = {} if features is None else features, plain(eligible), slots, rules, now
-            x, arms = self._registry.grow_and_prepare(self._model, *request)
+            registry, now = self._registry, self._decisions + 1
+            x, arms = registry.grow_and_prepare(self._model, features, eligible, slots, rules, now)
             if is_timed or given is not None:
                 self._host.clock.observe(given, rules.time if rules else None)
             self._decisions = now
@@ -173,10 +174,10 @@ class Recommender:
                 partition.learn(expired)
             round_ = PendingDecision(self._label, partition.row_of(user), x)
             if rules is None:
-                propensities = partition.choose_one(round_, slots, arms)
+                propensities = self._policy_partition.choose_one(round_, slots, arms or b"")
             else:
                 propensities, *_ = partition.choose_by_rules(round_, slots, arms, rules)
-            join.open([key], [round_], now)
+            join.open((key,), (round_,), now)  # the garbage collector skips a tuple of bytes
             return Decision(id, user, self._label, [*round_.arms], [*propensities])
 
     def reward(
@@ -196,11 +197,12 @@ class Recommender:
             join = self._join
             if (round_ := join.rounds.get(key)) is None:
                 raise InvalidInput(f"no recent decision has the id {id!r}", "id")
-            scaled, repeats = scale_reward(reward, *options.reward_range), join.outcomes["repeated"]
+            low, high = options.reward_range
+            scaled, repeats = scale_reward(reward, low, high), join.outcomes["repeated"]
             if ended := join.signal(
                 key, FeedbackSignal("reward", self._decisions, scaled, None, name)
             ):
-                self._partition.learn([ended])
+                self._policy_partition.learn_one(ended, 0, join.config.default_reward)
                 return True
             if not isinstance(round_, PendingDecision) or join.outcomes["repeated"] > repeats:
                 return False

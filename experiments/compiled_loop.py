@@ -10,7 +10,6 @@ from evenhand.bandits.catalogue.change import offering
 from evenhand.bandits.inputs.features import FeatureRules, flatten
 from evenhand.bandits.kernels.batches import BoundSlot
 from evenhand.bandits.metrics.measures import UnservedRule, measure
-from evenhand.bandits.metrics.tallies import RoundTallies
 from evenhand.bandits.numeric.cells import CELL
 from evenhand.bandits.numeric.jit import specialise
 from evenhand.bandits.numeric.layout import Floats, Ints, Records
@@ -62,13 +61,7 @@ def play_compiled(policy: str, traffic: Traffic) -> RunResult:
     while start < rounds + delay:
         rows = next(blocks)[: rounds + delay - start]
         policy_partition.reserve(len(dataset.users), len(rows))
-        table = (
-            tuple(policy_partition.bound_slots()),
-            policy_partition.tallies,
-            environment,
-            contexts,
-            ring,
-        )
+        table = tuple(policy_partition.bound_slots()), environment, contexts, ring
         run = specialise(_run_rounds, *table, model.rebuild_flags, rows, start, times, earned)
         while len(rows):
             played = run(*table, model.rebuild_flags, rows, start, times, earned)
@@ -97,7 +90,6 @@ def _encode(dataset: Dataset, catalogue: Catalogue) -> _PackedContexts:
 
 def _run_rounds(
     bound_slots: tuple[BoundSlot, ...],
-    tallies: RoundTallies,
     environment: Environment,
     contexts: _PackedContexts,
     ring: _DelayedRounds,
@@ -134,7 +126,7 @@ def _run_rounds(
         for slot in bound_slots:
             slot.selector.count_pending(picks, -1.0)
             slot.selector.learn_pick(x, contexts.users[row], picks, rewards, np.nan)
-        tallies.tally(x, contexts.users[row], picks, rewards, 0)
+        bound_slots[0].tallies.tally(x, contexts.users[row], picks, rewards, 0)
         earned[point, 0] += best
         for pick in picks:
             if rebuild_flags[pick.own]:

@@ -33,6 +33,7 @@ class BoundSlot(NamedTuple):
     selector: SlotSelector
     offered: Ints
     shows: ShowCounts
+    tallies: RoundTallies
     changed_arms: NDArray[np.bool_]
     no_picks: Records  # carries the policy's type of pick
 
@@ -59,7 +60,6 @@ def choose_batch(
 
 def learn_batch(
     slot: BoundSlot,
-    tallies: RoundTallies,
     heads: bytes,
     xs: bytes,
     chosen: bytes,
@@ -79,9 +79,9 @@ def learn_batch(
             if rewards[selector.position] > default_reward:
                 slot.shows.add_show(head.user, picks[selector.position].arm, 0.0, True)
         if selector.position == 0:
-            tallies.touch(head.user, own_picks)
+            slot.tallies.touch(head.user, own_picks)
             if period != UNCOUNTED:
-                tallies.tally(x, head.user, own_picks, rewards, period)
+                slot.tallies.tally(x, head.user, own_picks, rewards, period)
         cells, picks, rewards = cells[len(x) :], picks[head.slots :], rewards[head.slots :]
 
 

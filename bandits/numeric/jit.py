@@ -125,7 +125,7 @@ def _source(module: str) -> bytes:
 def _modules(numba_types: Any) -> Iterator[str]:
     for numba_type in numba_types:
         if isinstance(numba_type, types.BaseNamedTuple):
-            yield numba_type.instance_class.__module__
+            yield from (numba_type.instance_class.__module__, type(numba_type).__module__)
         if isinstance(numba_type, types.BaseTuple):
             yield from _modules(numba_type.types)
 

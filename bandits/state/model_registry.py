@@ -158,6 +158,11 @@ class ModelRegistry:
         `tick` orders the requests, to tell which arm has gone unnamed for longest.
         Raises InvalidInput, or else CatalogueChangeNeeded.
         """
+        if eligible is rules is None and type(slots) is int and slots == 1 and len(model.offered):
+            try:  # the usual request, of which only the features can be wrong or new
+                return self._encode(features), None
+            except ColumnsNeeded:
+                pass
         rows, change = None, None
         named: list[NamedArms] = []
         if eligible is None and rules is None:
@@ -187,12 +192,18 @@ class ModelRegistry:
         return x, rows
 
     def grow_and_prepare(
-        self, model: Model, *request: Any, **more: Any
+        self,
+        model: Model,
+        features: Mapping[str, Any],
+        eligible: Any = None,
+        slots: int = 1,
+        rules: Rules | None = None,
+        tick: int = 0,
     ) -> tuple[bytes, bytes | None]:
         """As `prepare`, for a process that shares its catalogue with no other."""
         while True:
             try:
-                return self.prepare(model, *request, **more)
+                return self.prepare(model, features, eligible, slots, rules, tick)
             except CatalogueChangeNeeded as needed:
                 self.apply([needed.change])
 

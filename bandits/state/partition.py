@@ -86,20 +86,15 @@ class Partition:
     ) -> list[Propensities]:
         """Give arms to prepared rounds of one policy. They are not open until `join.open`."""
         policy = self.policies[rounds[0].policy]
+        if len(rounds) == 1:
+            return [policy.choose_one(rounds[0], slots[0], eligible[0] or b"")]
         policy.reserve(len(self._names), 0, sum(slots))
         return policy.choose(rounds, slots, [rows or b"" for rows in eligible])
-
-    def choose_one(
-        self, round_: PendingDecision, slots: int, eligible: bytes | None
-    ) -> Propensities:
-        policy = self.policies[round_.policy]
-        policy.reserve(len(self._names), 0, slots)
-        return policy.choose_one(round_, slots, eligible or b"")
 
     def choose_by_rules(
         self, round_: PendingDecision, slots: int, eligible: bytes | None, rules: Rules
     ) -> RuledChoice:
-        """As `choose_one`, among the arms that the rules leave, or a shortlist of them."""
+        """Choose for one round, among the arms that the rules leave, or a shortlist of them."""
         catalogue, policy = self.registry.catalogue, self.policies[round_.policy]
         rows = None if eligible is None else np.frombuffer(eligible, np.int64)
         blocked = self._blocked(round_.user, rules)
@@ -110,7 +105,6 @@ class Partition:
         pinned, others, length, is_shortlist = candidates
         if length < slots:
             policy.count_short_row(length)
-        policy.reserve(len(self._names), 0, length)
         packed = pinned.tobytes() + others.tobytes()
         propensities = policy.choose_one(round_, length, packed, len(pinned))
         return RuledChoice(propensities, blocked, others if is_shortlist else NO_ROWS)
@@ -153,9 +147,7 @@ class Partition:
         """Learn from rounds that the join has ended, and count them in `period`."""
         default = self.join.config.default_reward
         if len(ended) == 1 and (round_ := ended[0]).active:
-            policy = self.policies[round_.policy]
-            policy.reserve(len(self._names), 1, len(round_.arms))
-            policy.learn_one(round_, period, default)
+            self.policies[round_.policy].learn_one(round_, period, default)
             return
         by_policy: dict[str, list[PendingDecision]] = defaultdict(list)
         for round_ in ended:

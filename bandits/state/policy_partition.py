@@ -4,8 +4,7 @@ import math
 import sys
 from array import array
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from itertools import chain, repeat
 from struct import Struct
 
@@ -14,22 +13,14 @@ from numpy.typing import NDArray
 
 from evenhand.bandits.catalogue.arm_table import RowMask
 from evenhand.bandits.join.pending_decision import PendingDecision
-from evenhand.bandits.kernels.batches import (
-    BoundSlot,
-    add_pending,
-    choose_batch,
-    learn_batch,
-    observe_batch,
-    pack_head,
-    score_one,
-)
+from evenhand.bandits.kernels.batches import BoundSlot, pack_head
+from evenhand.bandits.kernels.slot_kernels import SlotKernels
 from evenhand.bandits.kernels.slot_selector import SlotSelector, pick_dtype
 from evenhand.bandits.metrics.counts import clear_leaders, read_counts
 from evenhand.bandits.metrics.measures import PartitionCounts, UnservedRule
-from evenhand.bandits.metrics.shows import SHOW_HISTORY, ShowCounts, add_shows, read_shows
+from evenhand.bandits.metrics.shows import SHOW_HISTORY, ShowCounts
 from evenhand.bandits.metrics.tallies import LIFETIME, TALLIES, RoundTallies
 from evenhand.bandits.numeric.draws import RandomDraws
-from evenhand.bandits.numeric.jit import specialise
 from evenhand.bandits.numeric.layout import (
     ARMS,
     PAIRS,
@@ -47,6 +38,7 @@ from evenhand.bandits.numeric.layout import (
     local,
     walk,
 )
+from evenhand.bandits.numeric.native import NativeTree
 from evenhand.bandits.numeric.stored_array import StoredArray, nonzero_rows
 from evenhand.bandits.policies.base import NO_ARM
 from evenhand.bandits.policies.components.history import UserHistory, remove_arms, remove_user
@@ -80,7 +72,9 @@ class PolicyPartition:
         self._catalogue_version = model.catalogue.version
         self._fills_list = model.spec.policy.fills_list
         self._pick = pick_dtype(model.spec.policy.memo_words())
-        self._pick_fields = Struct(f"<i4xd{self._pick.itemsize - 16}x")  # arm and propensity
+        self._pick_size: int = self._pick.itemsize
+        self._pick_fields = Struct(f"<i4xd{self._pick_size - 16}x")  # arm and propensity
+        self._kernels = SlotKernels()
         self._bind()
         self._own["draws"][:] = np.random.SeedSequence(
             None if seed is None else [seed, partition]
@@ -103,14 +97,14 @@ class PolicyPartition:
         """Make room for this many users in all, and for this many more records of each kind."""
         if users > self._user_rows:
             self._enlarge(USERS, users)
-        if self._fills_list:
-            observations *= self.model.positions
-        observations, shows = observations + interactions, shows + interactions
-        if observations > self._spare_pairs:
-            self._spare_pairs = self._enlarge_histories(PAIRS, observations)
+        if observations or interactions:
+            pairs = observations * self.model.positions if self._fills_list else observations
+            pairs, shows = pairs + interactions, shows + interactions
+            if pairs > self._spare_pairs:
+                self._spare_pairs = self._enlarge_histories(PAIRS, pairs)
+            self._spare_pairs -= pairs
         if shows > self._spare_shows:
             self._spare_shows = self._enlarge_histories(SHOWS, shows)
-        self._spare_pairs -= observations
         self._spare_shows -= shows
 
     def choose(
@@ -120,11 +114,12 @@ class PolicyPartition:
         users, xs = [round_.user for round_ in rounds], [round_.x for round_ in rounds]
         sizes = map(len, xs), map(len, eligible)
         heads = b"".join(map(pack_head, users, slots, *sizes, repeat(0), repeat(math.nan)))
-        size, end = self._pick.itemsize, 0
+        size, end = self._pick_size, 0
         out, batch = bytearray(sum(slots) * size), (heads, b"".join(xs), b"".join(eligible))
         for slot in self._slots_for(max(slots)):
-            self._choose(slot, *batch, out)
+            self._kernels.choose(slot, *batch, out)
         picks = bytes(out)
+        self._mark_changed(picks)
         return [
             self._assign(round_, picks[end : (end := end + count * size)])
             for round_, count in zip(rounds, slots, strict=True)
@@ -133,13 +128,15 @@ class PolicyPartition:
     def choose_one(
         self, round_: PendingDecision, slots: int, eligible: bytes, pinned: int = 0
     ) -> Propensities:
-        """As `choose`, for one round. The first `pinned` of the eligible arms lead its list."""
-        head = pack_head(
-            round_.user, slots, len(round_.x), len(eligible), pinned, or_nan(round_.request_time)
-        )
-        out = bytearray(slots * self._pick.itemsize)
+        """As `reserve` and `choose` for one round, whose first `pinned` eligible arms lead."""
+        self.reserve(round_.user + 1, 0, slots)
+        x, time = round_.x, math.nan if round_.request_time is None else round_.request_time
+        head = pack_head(round_.user, slots, len(x), len(eligible), pinned, time)
+        out = bytearray(slots * self._pick_size)
         for slot in self._slots_for(slots):
-            self._choose(slot, head, round_.x, eligible, out)
+            self._kernels.choose(slot, head, x, eligible, out)
+        if self.model.search:
+            self._mark_changed(bytes(out))
         return self._assign(round_, bytes(out))
 
     def shortlist(self, round_: PendingDecision, slots: int, is_allowed: RowMask) -> Ints | None:
@@ -157,14 +154,14 @@ class PolicyPartition:
         self, user: int, arms: Sequence[int], shows: int, is_rewarded: bool = False
     ) -> None:
         """Count shows that no batch has, or with a negative number give them back."""
-        counts = self._slots_for(1)[0].shows
-        self._add_shows(counts, user, array("q", arms).tobytes(), float(shows), is_rewarded)
+        counts = self._slots_for(1)[0].tree.shows
+        self._kernels.add_shows(counts, user, array("q", arms).tobytes(), float(shows), is_rewarded)
 
     def add_pending(self, round_: PendingDecision, amount: int) -> None:
         """Count the plays of a round that was chosen elsewhere, or with -1 give them back."""
         picks = self._current_picks(round_)
         for slot in self._slots_for(len(round_.arms)):
-            self._add_pending(slot, picks, float(amount))
+            self._kernels.add_pending(slot, picks, float(amount))
         self._mark_changed(picks)
 
     def observe(self, users: Ints, arms: Ints) -> NDArray[np.bool_]:
@@ -173,9 +170,12 @@ class PolicyPartition:
         slots = self._slots_for(self.model.instances(self.model.positions))
         if search := self.model.search:  # a policy may learn of more arms than it is given
             is_changed = np.zeros(self.model.rows, np.bool_)
-            slots = [slot._replace(changed_arms=is_changed) for slot in slots]
+            slots = [
+                self._kernels.to_native(slot.tree._replace(changed_arms=is_changed))
+                for slot in slots
+            ]
         for slot in slots:
-            self._observe(slot, users, arms, is_new)
+            self._kernels.observe(slot, users, arms, is_new)
         if search:
             search.mark_changed(changed := np.flatnonzero(is_changed))
             self._tallies.changed_arms[changed] = True
@@ -186,7 +186,9 @@ class PolicyPartition:
     ) -> None:
         """Add a user's shows to `totals`, by arm, and `rewarded` for each arm that paid."""
         if user < self._user_rows:
-            self._read_shows(self.bound_slots()[0].shows, user, rewarded, totals, interacted)
+            self._kernels.read_shows(
+                self.bound_slots()[0].shows, user, rewarded, totals, interacted
+            )
 
     def shown_rows(self, round_: PendingDecision) -> list[int]:
         """Return the row of each arm of a round, or NO_ARM for one that has been removed since."""
@@ -211,20 +213,20 @@ class PolicyPartition:
         rewards = array("d", chain.from_iterable([r.rewards for r in rounds])).tobytes()
         longest = 1 if len(rewards) == 8 * len(rounds) else max(len(r.arms) for r in rounds)
         for slot in self._slots_for(longest):
-            self._learn(slot, self._tallies, heads, xs, picks, rewards, period, default)
+            self._kernels.learn(slot, heads, xs, picks, rewards, period, default)
         self._mark_changed(picks)
         self.model.rebuild_flagged()
 
     def learn_one(self, round_: PendingDecision, period: int, default: float) -> None:
-        """As `learn`, without the cost of gathering a batch."""
+        """As `reserve` and `learn` for one round, without the cost of gathering a batch."""
+        self.reserve(round_.user + 1, 1, len(round_.arms))
+        x, time = round_.x, math.nan if round_.request_time is None else round_.request_time
         slots, rewards = len(round_.arms), array("d", round_.rewards).tobytes()
-        head, picks = (
-            pack_head(round_.user, slots, len(round_.x), 0, 0, or_nan(round_.request_time)),
-            self._current_picks(round_),
-        )
+        head, picks = pack_head(round_.user, slots, len(x), 0, 0, time), self._current_picks(round_)
         for slot in self._slots_for(slots):
-            self._learn(slot, self._tallies, head, round_.x, picks, rewards, period, default)
-        self._mark_changed(picks)
+            self._kernels.learn(slot, head, x, picks, rewards, period, default)
+        if self.model.search:
+            self._mark_changed(picks)
         self.model.rebuild_flagged()
 
     def consider(
@@ -242,7 +244,8 @@ class PolicyPartition:
         """
         slot, word = self.bound_slots()[position], self._own["draws"][0]
         memo = self.blank_memo() if memo is None else memo
-        self._score(slot, x, user, eligible, memo, or_nan(time))
+        native = self._kernels.to_native(slot)
+        self._kernels.score(native, x, user, eligible, memo, or_nan(time))
         self._own["draws"][0] = word
         selector, count = slot.selector, len(eligible)
         return selector.indices[:count].copy(), selector.chances[:count].copy()
@@ -336,14 +339,15 @@ class PolicyPartition:
             block.write_into(self._own[path])
         self._spare_pairs = self._spare_shows = 0
 
-    def _slots_for(self, slots: int) -> list[BoundSlot]:
+    def _slots_for(self, slots: int) -> list[NativeTree]:
         """Return the slots of a list this long, which are about to be used."""
-        if slots > self.model.positions:
-            self.model.grow(slots)
-        if self._version != self.model.version:
-            self._bind()
         self.changed = True
-        return self._slots[:slots]
+        if self._version != self.model.version or slots not in self._native_slots:
+            if slots > self.model.positions:
+                self.model.grow(slots)
+            natives = [*map(self._kernels.to_native, self.bound_slots()[:slots])]
+            self._native_slots[slots] = natives
+        return self._native_slots[slots]
 
     def _current_picks(self, round_: PendingDecision) -> bytes:
         """Return a round's picks, with NO_ARM where a row has changed hands since."""
@@ -366,10 +370,9 @@ class PolicyPartition:
                 self._own[path][rows] = 0
 
     def _assign(self, round_: PendingDecision, picks: bytes) -> Propensities:
-        self._mark_changed(picks)
         catalogue = self.model.catalogue
         round_.picks, round_.catalogue, names = picks, catalogue.version, catalogue.arms.ids
-        if len(picks) == self._pick_fields.size:
+        if len(picks) == self._pick_size:
             arm, propensity = self._pick_fields.unpack(picks)
             round_.arms = (names[arm],)
             return (propensity if propensity == propensity else None,)
@@ -378,39 +381,7 @@ class PolicyPartition:
 
     def load_rare_kernels(self) -> None:
         """Compile or load now what a takeover, a rule or an interaction would have to wait for."""
-        _ = self._add_pending, self._add_shows, self._read_shows, self._observe
-
-    @cached_property
-    def _choose(self) -> Callable[..., None]:
-        return specialise(choose_batch, self._slots[0], b"", b"", b"", bytearray())
-
-    @cached_property
-    def _learn(self) -> Callable[..., None]:
-        return specialise(learn_batch, self._slots[0], self._tallies, b"", b"", b"", b"", 0, 0.0)
-
-    @cached_property
-    def _score(self) -> Callable[..., None]:
-        no_arms = np.zeros(0, np.int64)
-        return specialise(score_one, self._slots[0], b"", 0, no_arms, no_arms, 0.0)
-
-    @cached_property
-    def _add_pending(self) -> Callable[..., None]:
-        return specialise(add_pending, self._slots[0], b"", 0.0)
-
-    @cached_property
-    def _observe(self) -> Callable[..., None]:
-        no_rows = np.zeros(0, np.int64)
-        return specialise(observe_batch, self._slots[0], no_rows, no_rows, np.zeros(0, np.bool_))
-
-    @cached_property
-    def _add_shows(self) -> Callable[..., None]:
-        return specialise(add_shows, self._slots[0].shows, 0, b"", 0.0, False)
-
-    @cached_property
-    def _read_shows(self) -> Callable[..., None]:
-        return specialise(
-            read_shows, self._slots[0].shows, 0, 0.0, np.zeros(0), np.zeros(0, np.bool_)
-        )
+        self._kernels.load_rare()
 
     def _layout(self, *kinds: ArrayKind) -> dict[str, ArraySpec]:
         common = {path: array for path, array in _COMMON.items() if array.kind in kinds}
@@ -453,8 +424,10 @@ class PolicyPartition:
             SlotSelector(states[n % len(states)], n, *rules, draws, *space)
             for n in range(model.positions)
         )
-        common = model.offered, shows, self._tallies.changed_arms, no_picks
+        common = model.offered, shows, self._tallies, self._tallies.changed_arms, no_picks
         self._slots = [BoundSlot(selector, *common) for selector in selectors]
+        self._kernels.example = self._slots[0]
+        self._native_slots: dict[int, list[NativeTree]] = {}  # by the length of a list
         policy_histories = [node for _, node in walk(states) if isinstance(node, UserHistory)]
         self._histories = {PAIRS: policy_histories, SHOWS: [shows.history]}
         self._version, self._user_rows = model.version, self._sizes[USERS]

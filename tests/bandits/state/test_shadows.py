@@ -55,7 +55,7 @@ def test_a_shadow_does_not_take_hits_that_are_owed_to_knowing_the_user_for_merit
     x, _ = registry.prepare(model, {})
     for user in [*range(20)] * 150:
         round_ = PendingDecision("server", partition.row_of(str(user)), x)
-        partition.choose_one(round_, 1, None)
+        partition.choose([round_], [1], [None])
         shadows.watch(round_, model.offered)
         round_.rewards = (float(round_.arms == (str(user % 2),)),)
         partition.learn([round_])

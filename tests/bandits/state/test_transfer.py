@@ -43,7 +43,7 @@ def decide(partition, user, slots=1):
     registry = partition.registry
     x, _ = registry.grow_and_prepare(registry.models["main"], features_of(user), None, slots)
     round_ = PendingDecision("main", partition.row_of(user), x)
-    partition.choose_one(round_, slots, None)
+    partition.choose([round_], [slots], [None])
     return round_
 
 
