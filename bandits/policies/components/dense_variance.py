@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evenhand.bandits.numeric.dot import dot
+from evenhand.bandits.numeric.dot import dot, dots
 from evenhand.bandits.numeric.jit import compiled, helper
 from evenhand.bandits.numeric.layout import ARMS, TRIANGLE, Floats, Ints, Records, cached
 
@@ -75,13 +75,21 @@ class DenseVariance(NamedTuple):
             return
         columns = inverses.shape[1]
         squares, pairs = self.products[: len(x)], self.products[columns : self.multiply(x, columns)]
-        for i, arm in enumerate(arms):
+        for arm in arms:
             if not self.is_copied[arm]:
                 self.copy_inverse(arm, inverses[arm])
-            diagonal = dot(squares, self.copies[arm])
-            variances[i] = diagonal + 2 * dot(pairs, self.copies[arm, columns:])
-            if _SINGLE_ROUNDOFF * len(x) * diagonal > MAX_ERROR * variances[i]:
-                variances[i] = max(0.0, _quadratic_form(inverses[arm], x))
+        for start in range(0, len(arms), 4):
+            four = arms[start : start + 4]
+            last = len(four) - 1  # which is repeated if there are fewer
+            a, b = self.copies[four[0]], self.copies[four[min(1, last)]]
+            c, d = self.copies[four[min(2, last)]], self.copies[four[last]]
+            on_diagonal = dots(squares, (a, b, c, d))
+            below = dots(pairs, (a[columns:], b[columns:], c[columns:], d[columns:]))
+            for i, arm in enumerate(four):
+                variance = on_diagonal[i] + 2 * below[i]
+                if _SINGLE_ROUNDOFF * len(x) * on_diagonal[i] > MAX_ERROR * variance:
+                    variance = max(0.0, _quadratic_form(inverses[arm], x))
+                variances[start + i] = variance
 
     def multiply(self, x: Floats, columns: int) -> int:
         """Fill `products`, pad it with zeros for `dot`, and return where it ends."""
