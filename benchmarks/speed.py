@@ -5,7 +5,7 @@ import sys
 from statistics import median
 from typing import Any
 
-from benchmarks import in_process, pipeline
+from benchmarks import dense, in_process, pipeline
 from benchmarks.serving import tables
 from benchmarks.system import NewSystem, System, kafka
 from benchmarks.turns import in_turn, ratio
@@ -100,7 +100,7 @@ def latency(new_system: NewSystem, dataset: Dataset, runs: int, shrink: int) -> 
 
 def main() -> None:
     parts = {part.__name__: part for part in (backlog, library, loop, latency)}
-    groups = {"core": [*parts], "http": [*tables.PARTS]}
+    groups = {"core": [*parts], "http": [*tables.PARTS], "dense": ["dense"]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", choices=[*groups, *parts, *tables.PARTS], action="append")
@@ -108,6 +108,10 @@ def main() -> None:
     tables.add_arguments(parser)
     options = parser.parse_args()
     chosen = {part for name in options.only or groups for part in groups.get(name, [name])}
+    if "dense" in chosen:
+        dense.table(options.runs, options.older)
+    if chosen == {"dense"}:  # which needs no broker
+        return
     with kafka() as new_system:
         if core := [part for name, part in parts.items() if name in chosen]:
             dataset = rsasm_or_stand_in()

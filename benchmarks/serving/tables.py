@@ -32,7 +32,7 @@ class _Run(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--server", choices=SERVERS, action="append", help="a row of `compared`")
-    parser.add_argument("--older", type=Path, help="also measure this checkout's gateway")
+    parser.add_argument("--older", type=Path, help="also measure this checkout")
     parser.add_argument("--banditdb", default="banditdb", help="its binary, if not on PATH")
     parser.add_argument("--rate", type=int, default=100, help="a second, for each of 4 gateways")
 
