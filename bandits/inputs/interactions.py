@@ -26,8 +26,8 @@ def read_interactions(given: Any) -> Interactions:
     """Take pairs, objects with a `user` and an `arm`, or a table of pandas', polars' or a dict."""
     if isinstance(given, Mapping) or hasattr(given, "columns"):
         columns = _table_columns(given)
-    elif isinstance(given, Iterable) and not isinstance(given, str | bytes):
-        columns = _pair_columns(plain(given))
+    elif isinstance(pairs := plain(given), Iterable) and not isinstance(pairs, str | bytes):
+        columns = _pair_columns(pairs)
     else:
         raise InvalidInput(f"{_WANTED}, got {given!r:.60}", "interactions")
     (users, user_codes), (arms, arm_codes) = map(_number_ids, columns, ("user", "arm"))
@@ -40,7 +40,11 @@ def _table_columns(table: Any) -> tuple[list[Any], list[Any]]:
     names = list(table if isinstance(table, Mapping) else table.columns)
     if "user" not in names or "arm" not in names:
         raise InvalidInput(f"{_WANTED}; this one has {names!r:.100}", "interactions")
-    users, arms = plain(table["user"]), plain(table["arm"])
+    try:
+        users, arms = plain(table["user"]), plain(table["arm"])
+    except TypeError:
+        problem = f"{_WANTED}; a {type(table).__name__} does not give its columns, so collect it"
+        raise InvalidInput(problem, "interactions") from None
     if not all(isinstance(each, list | tuple) for each in (users, arms)) or len(users) != len(arms):
         raise InvalidInput("user and arm must be columns of the same length", "interactions")
     return users, arms
@@ -50,7 +54,8 @@ def _pair_columns(pairs: Iterable[Any]) -> tuple[list[Any], list[Any]]:
     users: list[Any] = []
     arms: list[Any] = []
     for given in pairs:
-        pair = given if isinstance(given, tuple) else plain(given)
+        # As a list, a set would pass for a pair, though it does not say which is the user.
+        pair = given if isinstance(given, tuple | set | frozenset) else plain(given)
         if isinstance(pair, tuple | list) and len(pair) == 2:
             user, arm = pair
         elif isinstance(pair, Mapping):

@@ -18,8 +18,9 @@ def learn_interactions(partition: Partition, history: Interactions) -> int:
     registry, row_of = partition.registry, partition.registry.catalogue.arms.row_of
     change = fit_factors(history)
     change.arms = registry.catalogue.arms_to_add(history.arms)
-    if change != CatalogueChange():
-        held = [row_of[arm] for arm in history.arms if arm in row_of]
+    held = [row_of[arm] for arm in history.arms if arm in row_of]
+    # A history of other arms altogether would replace the factors with none.
+    if (held or change.arms) and change != CatalogueChange():
         registry.apply([registry.check(change, held)])
     rows = np.array([row_of.get(arm, NO_ARM) for arm in history.arms], np.int64)[history.arm_codes]
     is_held = rows != NO_ARM

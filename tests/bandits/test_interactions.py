@@ -39,6 +39,11 @@ def test_a_history_adds_its_arms_to_an_empty_catalogue_and_a_repeat_changes_noth
         ({"customer": [1], "arm": [2]}, "this one has"),
         ({"user": [1, 2], "arm": [2]}, "same length"),
         ([("u1", "a"), ("u1",)], "number 2"),
+        ([("u1", "a"), {"u1", "b"}], "number 2"),
+        (np.array(3), "pairs, or a table"),
+        pytest.param(
+            pl.LazyFrame(COLUMNS), "collect it", marks=pytest.mark.filterwarnings("ignore:Determin")
+        ),
         ([(1, "a"), (True, "b")], "interaction 2: user"),
         ([("u1", "a"), ("u1", None)], "interaction 2: arm"),
     ],
@@ -81,6 +86,15 @@ def test_a_much_shorter_history_leaves_the_factors_and_a_like_one_replaces_them(
         factors.apply(fit_factors(history), history.arms, ())
         users.append(factors.users())
     assert users == [300, 300, 250]
+
+
+def test_a_history_whose_arms_are_all_skipped_leaves_the_factors():
+    recommender = Recommender("collaborative", range(20), seed=0)
+    recommender.import_interactions(np.argwhere(random_history(100)[0]))
+    before = recommender.scores(5)
+    of_other_arms = np.argwhere(random_history(100, seed=1)[0]) + 1000
+    assert recommender.import_interactions(of_other_arms) == 0
+    assert recommender.scores(5) == before
 
 
 def test_an_imported_history_survives_saving(tmp_path):
