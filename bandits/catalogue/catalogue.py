@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from itertools import chain
 
 import msgspec
-import numpy as np
 
 from evenhand.bandits.catalogue.arm_table import ArmPlan, ArmTable, ArmTableState
 from evenhand.bandits.catalogue.attribute_index import AttributeIndex
@@ -20,7 +19,7 @@ from evenhand.bandits.catalogue.columns import ArmFeatureColumns, FeatureColumns
 from evenhand.bandits.catalogue.factors import ArmFactors
 from evenhand.bandits.catalogue.live_rows import LiveRows
 from evenhand.bandits.errors import InvalidInput, unknown
-from evenhand.bandits.numeric.layout import Floats, Ints
+from evenhand.bandits.numeric.layout import Floats
 
 
 class CatalogueState(msgspec.Struct):
@@ -171,13 +170,6 @@ class Catalogue:
             flat = self.arms.features.get(self.arms.ids[arm], {})
             for column, value in self.arm_columns.place(flat).items():
                 row[column] = value
-
-    def arm_feature_rows(self, arms: Ints) -> Floats:
-        """As `write_arm_features`, for many arms at once."""
-        rows = np.zeros((len(arms), self.arm_columns.width()))
-        for arm, row in zip(arms.tolist(), rows, strict=True):
-            self.write_arm_features(arm, row)
-        return rows
 
     def _newly_listed(self, change: CatalogueChange) -> list[str]:
         before = set(self.listed) if change.listed else set()
