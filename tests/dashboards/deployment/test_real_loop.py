@@ -152,6 +152,9 @@ def test_real_traffic_is_learned_from_under_its_own_name(stack, service):
         decision = post("decide", id=uuid.uuid4().hex, user="u7", eligible=["concert", "museum"])
         return not decision.get("fallback") and decision
 
+    page = stack.ports["monitor" if service == "gateway" else service][0]
+    with urlopen(f"http://127.0.0.1:{page}") as reply:  # a browser sends no key
+        assert reply.headers.get_content_type() == "text/html"
     post("reward", id=stack.wait(served)["id"], reward=1)
     stack.wait(lambda: latest(stack, name, "Accuracy") == {"personal": 1})
     stack.wait(lambda: "reward" in latest(stack, name, "Gateway requests", by="route"))

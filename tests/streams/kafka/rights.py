@@ -3,6 +3,7 @@
 import json
 import re
 import urllib.request
+from contextlib import closing
 from pathlib import Path
 
 from kafka.admin import (
@@ -17,6 +18,7 @@ from kafka.admin import (
 from evenhand import Client
 from evenhand.cli.main import app
 from evenhand.streams.events import partition_of
+from evenhand.streams.kafka.connections import bounds, consumer
 from tests.support import eventually
 
 PAGE = Path(__file__).parents[3] / "docs" / "kafka.md"
@@ -96,12 +98,17 @@ def use_everything(system, patch):
     for variable, value in system.env.items():
         patch.setenv(variable, value)
     worker, gateway, monitor = map(start, ("worker", "gateway", "monitor"))
-    oracle = start("oracle", DATASET)
     for role in (worker, gateway, monitor):
         role.ready()
+    # In this order, the oracle has shares to read, and is the one to claim the name.
+    with closing(consumer(system.settings)) as reader:
+        assert eventually(lambda: any(bounds(reader, system.topics.shares).values()))
+    oracle = start("oracle", DATASET)
+    assert eventually(lambda: "answering" in oracle.said())
     run("replay", DATASET, "--rounds", 20)
     oracle.terminate()
     run("arms", "add", *"abcd")
+    post(gateway, "/v1/arms", arms=["e"])
     assert not post(gateway, "/v1/decide", id="e1", user="u").get("fallback")
     system.send("contexts", *({"id": f"e{n}", "user": "v"} for n in (2, 3, 5, 6)), b"not JSON")
     astray = 1 - partition_of(b"x", 2)  # so that the worker has to forward them
