@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -145,11 +146,20 @@ class System:
                 sent.append(producer.send(topic, value, key, partition=partition))
             return [future.get(timeout=30) for future in sent]
 
-    def records(self, kind):
+    def read(self, kind):
+        topic = getattr(self.topics, kind)
         with closing(connections.consumer(self.settings)) as reader:
-            return list(
-                connections.read(reader, connections.bounds(reader, getattr(self.topics, kind)))
-            )
+            yield from connections.read(reader, connections.bounds(reader, topic))
+
+    def records(self, kind):
+        return list(self.read(kind))
+
+    def ends(self, kind):
+        """Return the end of each partition, or nothing if there is no such topic."""
+        with closing(connections.consumer(self.settings)) as reader:
+            if (topic := getattr(self.topics, kind)) not in reader.topics():
+                return []
+            return [span.stop for span in connections.bounds(reader, topic).values()]
 
     def events(self, kind):
         return [json.loads(record.value) for record in self.records(kind)]
@@ -187,6 +197,20 @@ class System:
 
 
 NewSystem = Callable[[], System]
+
+
+@contextmanager
+def kept_on_failure(given: Path | None = None) -> Iterator[Path]:
+    """Yield a folder for the roles' logs. Unless it was given, success removes it."""
+    folder = given or Path(tempfile.mkdtemp(prefix="evenhand-"))
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield folder
+    except BaseException as error:
+        error.add_note(f"\nFAILED. The logs are in {folder}")
+        raise
+    if not given:
+        shutil.rmtree(folder)
 
 
 @contextmanager

@@ -60,7 +60,7 @@ def banditdb(binary: str) -> Iterator[Server]:
             headers = {"Content-Type": "application/json", "X-Api-Key": key}
             request = urllib.request.Request(f"http://127.0.0.1:{port}/campaign", body, headers)
             urllib.request.urlopen(request, timeout=30).close()
-            yield Server("BanditDB, which answers before its log is written", port, api)
+            yield Server("BanditDB, which answers before a decision is in its log", port, api)
 
 
 def serve(system: System) -> Server:
