@@ -90,7 +90,7 @@ class DecisionEvent(msgspec.Struct, omit_defaults=True, gc=False):
     shortlist: bytes = b""  # if a search narrowed the candidates, the rows that it left
     context_offset: int | None = None  # where `offset` is a number, and the context was in Kafka
 
-    def source(self) -> int:
+    def source_offset(self) -> int:
         """Return its context's offset, in the partition of the same number."""
         if self.offset < FIRST_NUMBER:
             return self.offset

@@ -74,14 +74,15 @@ class Worker:
         return all(number in self._replica.assigned for number in partitions)
 
     def submit(self, request: DirectRequest) -> None:
-        if request.partition in self.tasks:
+        # A backlog may hold an earlier try of this id, or its cancel. Kafka keeps them in order.
+        if (task := self.tasks.get(request.partition)) and task.is_caught_up():
             request.timestamp = max(self._writer.now(), self._writer.time)
             self._direct.append(request)
             self._has_direct.set()
         else:
             request.answer(None)
 
-    async def decide_directly(self) -> NoReturn:
+    async def serve_direct_requests(self) -> NoReturn:
         """The requests that arrive during one write share the next."""
         while True:
             await self._has_direct.wait()

@@ -31,6 +31,7 @@ from evenhand.streams.state.snapshots import SnapshotPlanner
 _MOST_EARLY = 20_000  # rewards held for contexts that are still to be read
 _LEAD_MS = 5000  # rewards that are less far ahead of the contexts are read regardless
 _MOST_WATERMARKS = 64
+_CAUGHT_UP_SECONDS = 3.0  # a few watermarks
 _BATCH_SECONDS = 0.01  # of deciding contexts that have deadlines, between looks at the clock
 
 
@@ -89,6 +90,11 @@ class PartitionTask:
     def lag(self, kind: str) -> int:
         behind: int = getattr(self._ends, kind) - getattr(self.processor.progress, kind)
         return max(0, behind)
+
+    def is_caught_up(self) -> bool:
+        return self.caught_up_at > time.monotonic() - _CAUGHT_UP_SECONDS and not self.lag(
+            "contexts"
+        )
 
     def update_subscriptions(self, feed: GroupFeed) -> None:
         """Follow the inputs. Rewards wait while they are far ahead of their contexts."""

@@ -64,7 +64,7 @@ class WorkerRole(ListeningRole):
             topics, group = Topics.of(settings.name), group_of(settings.name, "worker")
             inputs = [topics.contexts, topics.rewards]
             async with running_agent(settings, group, inputs, worker) as agent:
-                answering = worker.decide_directly(), worker.replies.run(), serve_lookups()
+                answering = worker.serve_direct_requests(), worker.replies.run(), serve_lookups()
                 yield [agent, replica.follow(reader), *answering]
 
 

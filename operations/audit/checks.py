@@ -278,7 +278,7 @@ class _ExpectedState:
         for entry in entries:
             decision = entry.decision
             key = decision.user, decision.id
-            first, deadline = self.decided.get(key, (source := decision.source(), -1))
+            first, deadline = self.decided.get(key, (source := decision.source_offset(), -1))
             if decision.time <= deadline:
                 yield "doubled", f"{_name(key)} has two effective decisions within the wait"
             self.decided[key] = min(first, source), entry.deadline

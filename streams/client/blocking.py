@@ -261,8 +261,7 @@ class Client:
         earned, name = resolve_reward(reward, event, arm, cache.config.reward_events)
         scale_reward(earned, *cache.config.reward_range)
         key = await self._key(id, user, deadline)
-        if user is not None:  # or else `_key` has
-            await self._service.look_up(Feedback(*key), deadline)
+        is_whole = user is None or await self._service.look_up(Feedback(*key), deadline)
         feedback = Feedback(
             *key, event=name or None, arm=None if arm is None else as_id(arm, "arm")
         )
@@ -270,7 +269,9 @@ class Client:
             feedback.rewards = {str(each): float(value) for each, value in reward.items()}
         elif reward is not None:
             feedback.reward = float(reward)
-        counts = cache.would_count(feedback, time.time())
+        counts = cache.would_count(feedback, time.time()) or not (
+            is_whole or cache.is_answered(key)
+        )
         await self._service.send_feedback(feedback, deadline)
         return counts
 

@@ -43,6 +43,7 @@ class LookupClient:
 
         def on_reply(reply: Reply | None) -> None:
             if isinstance(reply, Found):
+                self._away_until = 0.0
                 for history in reply.histories:
                     self._log_reader.cache.add_history(lookup.id, history)
                 unread.difference_update(reply.partitions)
@@ -71,8 +72,15 @@ class LookupClient:
                 return True
             self._replies.check()
             self._away_until = time.monotonic() + _AWAY_SECONDS
-        if await deadline.wait_for_kafka(self._log_reader.catch_up([*unread], MOST_LOG_RECORDS)):
-            return True
-        await deadline.wait_for_kafka(record.stored())
+        reading = asyncio.create_task(self._log_reader.catch_up([*unread], MOST_LOG_RECORDS))
+        try:
+            either = asyncio.wait([reading, answered], return_when=asyncio.FIRST_COMPLETED)
+            await deadline.wait_for_kafka(either)
+            if reading.done() and reading.result():
+                return True
+        finally:
+            reading.cancel()
+        if not answered.done():
+            await deadline.wait_for_kafka(record.stored())
         # The caller needs the other half to act on the answer.
         return bool(await wait_for_reply(answered, deadline.remaining_for_kafka() / 2))

@@ -3,7 +3,8 @@
 - A context that may have reached Kafka, and whose caller gets no decision, is cancelled.
   The cancel outlives the call, and is retried for as long as the service runs.
 - No decision is given for an id that is known to be cancelled.
-- Every call ends by its deadline. A change to the arms has one for each of its events.
+- Every call ends by its deadline, but for a last look in the log before a context is cancelled.
+  A change to the arms has a deadline for each of its events.
 """
 
 import asyncio
@@ -79,7 +80,8 @@ class DecisionService:
 
     def start(self) -> list[asyncio.Task[Any]]:
         """Connect in the background, and return the tasks. They end only if they fail."""
-        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._queue.run())]
+        writing = self._queue.run()
+        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(writing)]
         return self._tasks
 
     async def wait_until_loaded(self, patience: float) -> None:
@@ -146,11 +148,13 @@ class DecisionService:
         if isinstance(reply, Decided):
             self.cache.add_decision(key, decided := reply)
         elif not self._is_cancelled(key):
-            await self.look_up(context, deadline)  # whoever asked first may have cancelled it
+            is_whole = await self.look_up(context, deadline)  # another may have cancelled it
             if found := self.cache.get(key):
                 decided = found
-            elif not self._is_cancelled(key):  # too long after it was first asked
-                self.cancel(key, UNANSWERED)
+            elif not self._is_cancelled(key):
+                if not is_whole:  # it may have been shown, so it must not be cancelled
+                    raise Unavailable(f"no worker has said yet what became of {context.id!r}")
+                self.cancel(key, UNANSWERED)  # too long after it was first asked
         if self._is_cancelled(key):
             return NoDecisionReason.CANCELLED
         return Decision(*key, decided.policy, [*decided.arms], [*decided.propensities])
@@ -206,10 +210,10 @@ class DecisionService:
         if record := self._cancels.get(key):
             await deadline.wait_for_kafka(record.stored())
 
-    async def look_up(self, event: Context | Feedback, deadline: Deadline) -> None:
-        """Learn what became of this user's id, if a worker or the log can say in time."""
+    async def look_up(self, event: Context | Feedback, deadline: Deadline) -> bool:
+        """Learn what became of this user's id, and say whether a worker or the log told in time."""
         lookup = Lookup(*decision_key(event), self._partition_of(event))
-        await self._lookups.look_up(lookup, deadline)
+        return await self._lookups.look_up(lookup, deadline)
 
     async def user_of(self, id: str, deadline: Deadline) -> str | None:
         is_whole = await self._lookups.look_up(Lookup(id, None, None), deadline)

@@ -152,11 +152,12 @@ class DecisionCache:
 
     def _on_decision(self, partition: int, record: Record) -> None:
         logged = _decode_decision(record.value or b"")
-        if self._effective[partition](logged.offset):
+        if not self._effective[partition](logged.offset):
+            return
+        earlier = self._decisions.get(key := (logged.id, logged.user))
+        if not earlier or record.timestamp > earlier.decided_at + 1000 * self.config.wait:
             choice = logged.policy, logged.arms, logged.propensities
-            self.add_decision(
-                (logged.id, logged.user), Decided(*choice, logged.time, record.timestamp)
-            )
+            self.add_decision(key, Decided(*choice, logged.time, record.timestamp))
 
     def _on_feedback(self, feedback: Feedback, time: float) -> None:
         key = decision_key(feedback)

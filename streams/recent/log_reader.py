@@ -77,6 +77,9 @@ class DecisionLogReader:
             for place, position in positions.items():
                 consumer.seek(place, position)
                 consumer.pause(place)
+        for place in ends:
+            if await consumer.position(place) != positions[place]:  # stale records are skipped
+                consumer.seek(place, positions[place])
         consumer.resume(*ends)
         try:
             while ends:

@@ -34,7 +34,8 @@ class RewardConfig(NamedTuple):
 async def read_reward_config(consumer: AIOKafkaConsumer, shares: str) -> RewardConfig | None:
     """Read the first partition's latest manifest. There is none until a worker has run."""
     partition = TopicPartition(shares, 0)
-    consumer.assign([partition])
+    if not consumer.assignment():  # each change would fetch the metadata of the whole cluster
+        consumer.assign([partition])
     try:
         start = (await consumer.beginning_offsets([partition]))[partition]
         end = (await consumer.end_offsets([partition]))[partition]
@@ -43,6 +44,7 @@ async def read_reward_config(consumer: AIOKafkaConsumer, shares: str) -> RewardC
         for offsets in (held[-4:], held[-64:], held):
             share = SnapshotReader(streams=())
             consumer.seek(partition, offsets.start)
+            consumer.resume(partition)
             while await consumer.position(partition) < end:
                 for record in (await consumer.getmany(timeout_ms=500)).get(partition, ()):
                     share.take(record.offset, record.key, record.value)
@@ -59,4 +61,4 @@ async def read_reward_config(consumer: AIOKafkaConsumer, shares: str) -> RewardC
                 )
         return None
     finally:
-        consumer.unsubscribe()  # or it would go on fetching
+        consumer.pause(partition)  # or it would go on fetching

@@ -302,7 +302,7 @@ class PartitionProcessor:
 
     def _adopt_until(self, offset: int) -> None:
         """Adopt in the log's order, up to the first decision of a later context."""
-        while self.logged and self.logged[0].decision.source() <= offset:
+        while self.logged and self.logged[0].decision.source_offset() <= offset:
             decision = (logged := self.logged.popleft()).decision
             if decision.offset >= FIRST_NUMBER:
                 self.progress.next_number = decision.offset + 1

@@ -54,7 +54,7 @@ class LookupServer:
 
 
 def _ours(record: Any, partitions: list[int]) -> tuple[ReplyAddress, Lookup] | None:
-    with suppress(msgspec.DecodeError, UnicodeError):
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         lookup, address = decode_lookup(record.value or b""), ReplyAddress.of(dict(record.headers))
         if address and partitions and lookup.partition in (None, *partitions):
             return address, lookup

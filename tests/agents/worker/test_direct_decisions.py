@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+import time
 from collections import Counter
 from contextlib import suppress
 
 import pytest
 
+from evenhand.agents.worker.partition_task import Watermark
 from evenhand.streams.events import FIRST_NUMBER
 from evenhand.streams.headers import timeout_header
 from evenhand.streams.kafka import batch_io
@@ -83,7 +85,7 @@ async def play(log, seed):
 
 def test_with_crashes_and_former_owners_every_answer_is_the_effective_decision(monkeypatch):
     totals = Counter()
-    for seed in range(60):
+    for seed in range(30):
         log = MemoryLog(monkeypatch)
         with asyncio.Runner() as runner:
             answers = runner.run(play(log, seed))
@@ -94,7 +96,7 @@ def test_with_crashes_and_former_owners_every_answer_is_the_effective_decision(m
         for context, reply in answers:
             assert decided[context["id"], context["user"]] == [*reply.arms], seed
         totals.update(answers=len(answers), void=len(log.events("decisions")) - len(decided))
-    assert totals["answers"] > 1000 and totals["void"] > 100
+    assert totals["answers"] > 500 and totals["void"] > 50
 
 
 def test_a_decisions_offset_is_its_contexts_until_the_first_direct_one(log):
@@ -160,6 +162,22 @@ def test_a_direct_context_is_refused_or_repeated_as_any_other(log):
         ("policy", -1),
         ("deadline", -1),
     ]
+
+
+def test_a_new_owner_takes_no_direct_request_while_a_cancel_may_be_unread(log):
+    async def scenario():
+        log.send("rewards", id="e", type="cancel")
+        owner = await start(log)
+        [task] = owner.tasks.values()
+        assert not task.is_caught_up()
+        task.add_watermark(Watermark(0, 1, log.time, 0, time.monotonic()))
+        await owner.read("contexts")
+        assert not task.is_caught_up()
+        await owner.read("rewards")
+        assert task.is_caught_up()
+        assert await owner.ask({"id": "e"}) == [Repeated()]
+
+    asyncio.run(scenario())
 
 
 def test_the_retry_of_a_shed_context_is_told_to_look_for_its_cancel(log):

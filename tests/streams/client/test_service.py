@@ -14,11 +14,11 @@ import pytest
 from aiokafka.producer.message_accumulator import MessageAccumulator
 
 from evenhand import Client, InvalidInput
-from evenhand.streams.client import lookups
+from evenhand.streams.client import lookups, service
 from evenhand.streams.headers import TIMEOUT
 from evenhand.streams.kafka import connections
 from evenhand.streams.kafka.topics import REPLY_PARTITIONS, ensure_topics
-from evenhand.streams.replies import Decided, Refused, ReplyAddress, pack
+from evenhand.streams.replies import Decided, Refused, Repeated, ReplyAddress, pack
 from tests.support import eventually
 
 CANCEL = {"id": "e1", "user": "ann", "type": "cancel"}
@@ -99,6 +99,20 @@ def test_with_no_worker_an_id_is_looked_up_in_the_log_unless_that_is_long(system
             client.reward("e1", 1)
         assert client.reward("e1", 1)
     assert system.events("rewards") == [{"id": "e1", "user": "ann", "reward": 1}]
+
+
+def test_a_repeat_that_cannot_be_looked_up_is_not_cancelled(system, pool, monkeypatch):
+    system.send("contexts", {"id": "e1", "user": "ann"})
+    log_decision(system, wait_for_contexts(system, 1))
+    monkeypatch.setattr(lookups, "MOST_LOG_RECORDS", 0)
+    monkeypatch.setattr(service, "MOST_LOG_RECORDS", 0)
+    with Client(system.broker, system.name, timeout=5) as client:
+        asking = pool.submit(client.decide, "ann", id="e1")
+        reply(system, wait_for_contexts(system, 2), Repeated())
+        with pytest.raises(TimeoutError, match="what became of 'e1'"):
+            asking.result()
+        assert client.reward("e1", 1, user="ann")
+    assert CANCEL not in system.events("rewards")
 
 
 def test_its_own_rejection_is_raised_and_leaves_the_id_free(system, pool):
