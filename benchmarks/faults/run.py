@@ -24,8 +24,9 @@ PARTITIONS = 6
 REPLAYED = ("linucb", "personal")
 SHOP_SHARE = 0.1  # of the contexts, which go through Kafka to `collaborative`
 _STALL_SECONDS = 120
+_IN_FLIGHT_SECONDS = 6  # so the replay goes on through a takeover, and catches up in large batches
 _COMPACT_AT_ONCE = {
-    "segment.ms": "2000",
+    "segment.ms": "5000",
     "min.cleanable.dirty.ratio": "0.01",
     "delete.retention.ms": "1000",
 }
@@ -52,7 +53,8 @@ def fault_run(
         _wait_until("the roles are ready", saboteur.is_steady, saboteur.check)
         _force_compaction(system)
         policies = [f"--policy={label}" for label in REPLAYED]
-        pace = "--endless", "--in-flight", 2048, "--rate", rate * (1 - SHOP_SHARE)
+        in_flight = round(_IN_FLIGHT_SECONDS * rate)
+        pace = "--endless", "--in-flight", in_flight, "--rate", rate * (1 - SHOP_SHARE)
         replay = system.start("replay", DATASET, *policies, *pace)
         with Shoppers(system, saboteur.ports, PARTITIONS, wait, http_rate, SHOP_SHARE) as shoppers:
             counts = shoppers.ledger.counts
