@@ -62,6 +62,8 @@ class ActionNames:
 
     def of(self, ids: Sequence[Any], features: Sequence[Mapping[str, Any]]) -> list[str]:
         """An action with no id is known by its features, which is all that Vowpal Wabbit sees."""
+        if len(set(map(str, ids))) < len(ids):
+            _check_repeats(ids, features)
         names, seen = [], Counter[str]()
         for number, (id, own) in enumerate(zip(ids, features, strict=True), 1):
             if id is None:
@@ -80,6 +82,16 @@ class ActionNames:
             f"have none. That gave {len(self._unnamed):,} arms, such as "
             f"{next(iter(self._unnamed))!r:.80}. If an action's features change, give it a tag."
         ]
+
+
+def _check_repeats(ids: Sequence[Any], features: Sequence[Mapping[str, Any]]) -> None:
+    """An id that differing actions share is that of something else, such as their brand."""
+    first: dict[str, Mapping[str, Any]] = {}
+    for id, own in zip(ids, features, strict=True):
+        if id is not None and first.setdefault(str(id), own) != own:
+            raise InvalidInput(
+                f"two different actions have the id {id!r:.60}; give each action a tag of its own"
+            )
 
 
 def is_dsjson(record: Mapping[str, Any]) -> bool:

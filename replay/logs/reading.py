@@ -112,7 +112,7 @@ def open_log(path: Path, layout: LogColumns = _USUAL, reward_range: Range = UNIT
     if not -1e12 <= reward_range[0] < reward_range[1] <= 1e12:
         raise InvalidInput(f"the reward range must be LOW then HIGH, got {reward_range}")
     content = None if can_stream(path) else read_bytes(path)
-    lines = _lines(path, content)
+    lines, guessed = _lines(path, content)
     source: _RecordLog | None
     if lines and vw_text.is_vw_text(lines()):
         source = _open_vw_text(path, lines, reward_range)
@@ -121,6 +121,7 @@ def open_log(path: Path, layout: LogColumns = _USUAL, reward_range: Range = UNIT
         return read_tabular(path, whole, layout, reward_range)
     if any(layout):
         raise InvalidInput(f"{path} is not a plain table, so it has no columns to name or ignore")
+    source.assumed = [*guessed, *source.assumed]
     return source
 
 
@@ -238,16 +239,16 @@ def _evenly_thinned(log: Log) -> Log:
     return Log(log.path, rounds, places, log.unit, [*log.notes, note])
 
 
-def _lines(path: Path, content: bytes | None) -> _Lines | None:
-    """Return None unless the file is JSON Lines, or Vowpal Wabbit's text."""
+def _lines(path: Path, content: bytes | None) -> tuple[_Lines | None, list[str]]:
+    """Return the lines of JSON Lines or Vowpal Wabbit's text, and any note on the encoding."""
     if content is None:
-        return partial(read_lines, path)
-    text = _text(path, content)
-    return partial(text.split, "\n") if has_lines(text.lstrip()) else None
+        return partial(read_lines, path), []
+    text, notes = _text(path, content)
+    return partial(text.split, "\n") if has_lines(text.lstrip()) else None, notes
 
 
-def _text(path: Path, content: bytes) -> str:
-    return "" if is_parquet(content) or is_workbook(content) else decode(path, content)[0]
+def _text(path: Path, content: bytes) -> tuple[str, list[str]]:
+    return ("", []) if is_parquet(content) or is_workbook(content) else decode(path, content)
 
 
 def _records(path: Path, source: _Lines | bytes, has_checkpoints: bool) -> tuple[str, Records]:
@@ -257,7 +258,7 @@ def _records(path: Path, source: _Lines | bytes, has_checkpoints: bool) -> tuple
         return "line", line_records(path, lines)
     if is_parquet(source):
         return "row", _parquet_records(path, source)
-    is_array = is_json(text := _text(path, source))
+    is_array = is_json(text := _text(path, source)[0])
     return json_records(path, text) if is_array else ("line", iter(()))
 
 

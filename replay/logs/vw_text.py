@@ -24,6 +24,8 @@ _LABEL = re.compile(rf"(\d+)(?::({_NUMBER})(?::({_NUMBER}))?)?")
 _LABELLED = re.compile(rf"\s*(?:\d+\s+)*(\d+):({_NUMBER})(?::{_NUMBER})?(?:\s[^|]*)?\|")
 _SHARED = re.compile(r"\s*(?:(?:ccb|slates)\s+)?shared(?:\s[^|]*)?\|")
 _UNLABELLED = re.compile(r"\s*(?:\d+\s+)*(?:'[^\s|]*\s*)?\|")
+_TAGGED_AND_LABELLED = re.compile(rf"\s*\d+:{_NUMBER}:(?:0?\.\d+|1|1\.0+)\s+[^\s|]+\|")
+_SEVERAL_ACTIONS = re.compile(r"\s*\d+(?::[^\s|]*)?\s+\d+[\s:]")
 
 
 class _Label(NamedTuple):
@@ -44,20 +46,23 @@ def is_vw_text(lines: Iterable[str]) -> bool:
     first = next(sample, "")
     if _SHARED.match(first) or _LABELLED.match(first):
         return True
-    return bool(_UNLABELLED.match(first)) and any(map(_LABELLED.match, sample))
+    # An action's bare tag looks like a header, so then it takes a whole label to tell.
+    label = _LABELLED if _UNLABELLED.match(first) else _TAGGED_AND_LABELLED
+    return "|" in first and any(map(label.match, sample))
 
 
 def is_multiline(lines: Iterable[str]) -> bool:
     """Tell `--cb_adf`, in which at most one of the lines between two gaps has a label."""
-    has_unlabelled, labels = False, 0
-    for line in islice(lines, _LINES_SAMPLED):
-        if _SHARED.match(line):
+    has_choice = False
+    for _, group in examples(islice(lines, _LINES_SAMPLED), multiline=True):
+        if _SHARED.match(group[0]):
             return True
-        labels = labels + bool(_LABELLED.match(line)) if line.strip() else 0
-        if labels > 1:
+        labels = sum(bool(_LABELLED.match(line)) for line in group)
+        if labels > 1 or any(map(_SEVERAL_ACTIONS.match, group)):
             return False
-        has_unlabelled = has_unlabelled or ("|" in line and ":" not in line.partition("|")[0])
-    return has_unlabelled
+        has_unlabelled = any("|" in line and ":" not in line.partition("|")[0] for line in group)
+        has_choice = has_choice or (labels == 1 and has_unlabelled)
+    return has_choice
 
 
 def examples(lines: Iterable[str], multiline: bool) -> Iterator[tuple[int, Example]]:

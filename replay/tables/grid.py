@@ -53,7 +53,7 @@ def from_grid(
     if widths is not None and len(table):
         kept = places.is_in(table.places.implode())
         _check_widths(table, widths.filter(kept), header, widths.filter(filled)[start])
-    if has_header and says_header is None:
+    if has_header and says_header is None and not _has_own_name(table, header, expect):
         _check_header(table, header, f"{unit} {grid.places[start]}", notes)
 
     unnamed = "column {}" if has_header else "{}"
@@ -109,6 +109,12 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
 
 def _numeric_columns(row: Row) -> set[int]:
     return {index for index, cell in enumerate(row) if cell and is_number(cell)}
+
+
+def _has_own_name(table: Table, header: Row, expect: Collection[str]) -> bool:
+    """Say whether the header has an expected name that is not also a value in its column."""
+    columns = zip(header, table.frame, strict=True)
+    return any(count_names([name], expect) and not (cells == name).any() for name, cells in columns)
 
 
 def _check_header(table: Table, header: Row, place: str, notes: list[str]) -> None:

@@ -63,8 +63,8 @@ def time_column(table: Table, asked: str | None, taken: Collection[str]) -> str 
     if table.has_header:
         found = table.find(*_TIME_NAMES)
     else:
-        is_third = "3" not in taken and holds_times(table, "3")
-        found = table.find("3" if is_third else "4")
+        free = (column for column in ("3", "4") if column not in taken)
+        found = next((column for column in free if holds_times(table, column)), None)
     return None if found in taken else found
 
 
@@ -73,7 +73,10 @@ def holds_times(table: Table, column: str) -> bool:
     if column not in table.frame.columns:
         return False
     sample = table.filter(pl.int_range(len(table), eager=True) < _ROWS_SAMPLED)
-    if sample.text(column).str.contains(r"^\d+[-/.]\d\d?[-/.]\d\d(\d\d)?\b").any():
+    cells = sample.text(column).drop_nulls()
+    if cells.str.contains(r"^\d+[-/.]\d\d?[-/.]\d\d(\d\d)?\b").any():
+        return True
+    if len(cells) and cells.str.contains(r"^(19|20)\d\d[01]\d[0-3]\d$").all():  # as in 20240131
         return True
     try:
         times = read_times(sample, column)

@@ -1,5 +1,6 @@
 """A file whose rows pair a user with an item: ratings, or interactions, which have none."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from evenhand.replay.datasets.files.users import IdCodes, index_ids, join_user_f
 from evenhand.replay.datasets.rated import Ratings, from_ratings
 from evenhand.replay.datasets.table_features import MAX_NAMED, read_truths
 from evenhand.replay.tables import Table
-from evenhand.replay.tables.numbers import integer_ids
+from evenhand.replay.tables.numbers import bare
 from evenhand.replay.tables.roles import (
     complete_rows,
     distinct_roles,
@@ -29,6 +30,7 @@ from evenhand.replay.tables.roles import (
 )
 
 _LEAST_PAYING = 0.02  # of the ratings, above the middle of their range
+_COUNTS = re.compile(r"(?i)click|label|reward|purchases|plays|views|(?<![a-z])count(?!ry)")
 _OTHER_SHAPES = ", or give --label for a table with a label, or --matrix for a column per arm"
 
 
@@ -100,12 +102,16 @@ def _find_roles(table: Table, options: DatasetOptions) -> dict[str, str]:
 
 
 def _holds_outcomes(table: Table, column: str) -> bool:
-    """Say whether a column holds yes and no, as words, as 1 and 0 or as 1 and -1."""
+    """Say whether a column holds yes and no, or counts of which some are 0."""
     if table.frame[column].dtype.is_nested():
         return False
     cells = table.text(column).unique()
-    values = truths if (truths := read_truths(cells)) is not None else integer_ids(cells)
-    return values is not None and {*values.drop_nulls().cast(pl.Float64)} in ({0, 1}, {-1, 1})
+    if (values := read_truths(cells)) is None:
+        values = bare(cells).str.replace(",", ".").cast(pl.Float64, strict=False)
+        if values.count() < bare(cells).count():
+            return False
+    found = {*values.drop_nulls().cast(pl.Float64)}
+    return found in ({0, 1}, {-1, 1}) or (0 in found and bool(_COUNTS.search(column)))
 
 
 def _read_ratings(table: Table, column: str) -> pl.Series:

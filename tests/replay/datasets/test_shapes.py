@@ -8,6 +8,7 @@ from evenhand.bandits.errors import InvalidInput
 from evenhand.experiments.baselines import baselines
 from evenhand.replay.datasets import DatasetOptions, load_dataset
 from evenhand.replay.experiment import plan_experiment
+from evenhand.replay.tables import read_table
 from evenhand.replay.traffic import Traffic
 
 CLICKS = (
@@ -152,8 +153,10 @@ def test_text_with_no_header_keeps_its_first_row(load):
     assert load(MUSHROOMS, label="p", header=True).payoffs.sum(0).tolist() == [3, 1]
 
 
-def test_a_slight_doubt_about_the_header_is_noted(load):
-    note = load("kind,colour,size\ntea,colour,big\njam,red,small\n", label="kind").notes[0]
+def test_a_slight_doubt_about_the_header_is_noted(tmp_path):
+    (path := tmp_path / "data.csv").write_text("kind,colour,size\ntea,colour,big\njam,red,small\n")
+    assert read_table(path, ["kind"]).notes == []
+    [note] = read_table(path, []).notes
     assert "though 'colour' is also a value in its column. If it is data, give --no-header" in note
 
 
@@ -225,3 +228,16 @@ def test_arms_that_differ_only_in_case_or_spaces_are_flagged(load, text, options
 def test_a_mistake_is_named(load, text, options, message):
     with pytest.raises(InvalidInput, match=message):
         load(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "hit", "miss"), [("clicks", "3", "0"), ("label:float", "1.000", "0.000")]
+)
+def test_counts_of_nothing_are_not_taken_for_interactions(load, name, hit, miss):
+    with pytest.raises(InvalidInput, match="may say which rows were misses"):
+        load(f"user,item,{name}\na,tea,{hit}\na,jam,{miss}\nb,jam,1\n")
+
+
+def test_with_no_header_only_times_are_taken_for_times(load):
+    assert paying(load("1,7,20240101\n1,8,20240301\n2,8,20241231\n")) == {"1:7", "1:8", "2:8"}
+    assert paying(load("1,7,1,30\n1,7,5,20\n2,8,1,10\n")) == {"1:7"}  # the later line

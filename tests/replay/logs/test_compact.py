@@ -74,7 +74,8 @@ def test_version_1_gives_the_same_rounds(tmp_path):
 def test_it_reads_alike_however_it_was_saved(tmp_path, save, monkeypatch):
     expected = load_log(written(tmp_path, VERSION_1))
     monkeypatch.setattr(lines, "_CHUNK_BYTES", 1)
-    assert load_log(written(tmp_path, save(VERSION_1.encode()))) == expected
+    log = load_log(written(tmp_path, save(VERSION_1.encode())))
+    assert (log.rounds, log.places) == (expected.rounds, expected.places)
 
 
 @pytest.mark.parametrize("packer", PACKERS)

@@ -187,3 +187,38 @@ def test_arms_that_differ_only_in_case_or_spaces_are_flagged(written):
     for path in (table, written(*rounds)):
         for notes in (load_shown(path).notes, UsableLog(open_log(path)).notes):
             assert "differ only in case or spaces" in notes[-1] and "'Boots' and" in notes[-1]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        dsjson([{"brand": {"id": "nike"}, "kind": kind} for kind in ("boots", "tote")]),
+        "0:-1:0.5 |brand id=nike |item boots\n|brand id=nike |item tote",
+    ],
+)
+def test_actions_that_share_the_id_of_something_else_are_refused(written, line):
+    with pytest.raises(InvalidInput, match="line 1: two different actions have the id 'nike'"):
+        load_log(written(line))
+
+
+@pytest.mark.parametrize(
+    ("text", "arms"),
+    [
+        ("2:-1:0.5 | a\n\n| b\n\n3:0:0.5 | c", ["2", "3"]),
+        ("1 2:-1:0.5 | a\n1 2 | b", ["2"]),
+        ("boots|item a\n0:-1:0.5 tote|item b", ["tote"]),
+    ],
+)
+def test_the_two_forms_of_text_are_told_apart_without_a_shared_line(written, text, arms):
+    assert [round_.arms[0] for round_ in load_log(written(text)).rounds] == arms
+
+
+def test_a_guess_at_the_encoding_is_noted(written):
+    line = '{"arms": ["café"], "reward": 1}'
+    log = load_log(written(line, line, save=lambda text: text.encode("cp1252")))
+    assert "not UTF-8" in log.notes[0] and "'café'" in log.notes[0]
+
+
+def test_a_header_is_not_doubted_for_flags_that_repeat_their_names(written):
+    log = load_log(written("arm,reward,vip,new,app", "a,1,vip,,app", "b,0,,new,"))
+    assert log.rounds[1].features == {"new": "new"}
