@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import Any
 
 from aiokafka import TopicPartition
 
@@ -74,8 +75,8 @@ class LookupClient:
             self._away_until = time.monotonic() + _AWAY_SECONDS
         reading = asyncio.create_task(self._log_reader.catch_up([*unread], MOST_LOG_RECORDS))
         try:
-            either = asyncio.wait([reading, answered], return_when=asyncio.FIRST_COMPLETED)
-            await deadline.wait_for_kafka(either)
+            either: list[asyncio.Future[Any]] = [reading, answered]
+            await deadline.wait_for_kafka(asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED))
             if reading.done() and reading.result():
                 return True
         finally:

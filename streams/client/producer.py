@@ -18,6 +18,7 @@ from evenhand.streams.settings import Settings
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
+_CALLERS_PER_MS, _LONGEST_GAP_MS = 4, 7  # the best of those tried, from 4 to 256 connections
 _CONNECT_ERRORS: tuple[type[Exception], ...] = (batch_io.NotRetriable, *batch_io.TRANSIENT)
 
 
@@ -52,6 +53,29 @@ class OutgoingRecord:
             self.on_done(self)
 
 
+class _WritePacer:
+    """Spaces the writes of a busy process, since a request to Kafka costs as much as many records.
+
+    The gap grows with the callers who are waiting, so a quiet process has none. All partitions
+    end it together, and so share one request.
+    """
+
+    def __init__(self, callers: Callable[[], int]) -> None:
+        self._callers = callers
+        self._may_write = asyncio.Event()
+        self._may_write.set()
+
+    async def wait(self) -> None:
+        await self._may_write.wait()
+        asyncio.get_running_loop().call_soon(self._start_gap)  # once the others have passed too
+
+    def _start_gap(self) -> None:
+        gap_ms = min(self._callers() // _CALLERS_PER_MS, _LONGEST_GAP_MS)
+        if gap_ms and self._may_write.is_set():
+            self._may_write.clear()
+            asyncio.get_running_loop().call_later(gap_ms / 1000, self._may_write.set)
+
+
 class _PartitionQueue:
     """Only one batch is in flight, so the records behind it can still be withdrawn."""
 
@@ -62,13 +86,14 @@ class _PartitionQueue:
         self.has_records = asyncio.Event()
         self._destination, self._busy_since = destination, busy_since
 
-    async def run(self, writer: batch_io.BatchWriter) -> NoReturn:
+    async def run(self, writer: batch_io.BatchWriter, pacer: _WritePacer) -> NoReturn:
         while True:
             while not self.records:
                 self._busy_since.pop(self._destination, None)
                 self.has_records.clear()
                 await self.has_records.wait()
             self._busy_since.setdefault(self._destination, time.monotonic())
+            await pacer.wait()
             try:
                 await self._send(writer, list(self.records))
                 del self._busy_since[self._destination]
@@ -138,7 +163,9 @@ class ProducerQueue:
         since = time.monotonic() - seconds
         return [place for place, began in self._busy_since.items() if began < since]
 
-    async def run(self) -> None:
+    async def run(self, callers: Callable[[], int] = lambda: 0) -> None:
+        """`callers` counts those who wait for a reply."""
+        pacer = _WritePacer(callers)
         async with AsyncExitStack() as stack:
             writer = batch_io.BatchWriter(self._settings)
             try:
@@ -147,4 +174,4 @@ class ProducerQueue:
                 stack.push_async_exit(writer)
             async with asyncio.TaskGroup() as tasks:
                 for queue in self._queues.values():
-                    tasks.create_task(queue.run(writer))
+                    tasks.create_task(queue.run(writer, pacer))

@@ -80,7 +80,7 @@ class DecisionService:
 
     def start(self) -> list[asyncio.Task[Any]]:
         """Connect in the background, and return the tasks. They end only if they fail."""
-        writing = self._queue.run()
+        writing = self._queue.run(lambda: self._requests)
         self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(writing)]
         return self._tasks
 

@@ -61,6 +61,33 @@ def test_a_refusal_for_good_fails_its_callers_and_not_later_ones(failures):
     assert later == 7
 
 
+@pytest.mark.parametrize(("callers", "are_shared"), [(3, False), (64, True)])
+def test_only_a_busy_process_holds_records_back_to_share_a_write(monkeypatch, callers, are_shared):
+    sizes = []
+
+    class BatchWriter(batch_io.BatchWriter):
+        async def __aenter__(self):
+            return self
+
+        async def write(self, topic, partition, messages, headers):
+            sizes.append(len(messages))
+            return [batch_io.AppendedBatch(offset=0, size=len(messages), time=0)]
+
+    async def trickle():
+        queue = ProducerQueue(Settings(), [destination := TopicPartition("contexts", 0)])
+        sending = asyncio.create_task(queue.run(lambda: callers))
+        for _ in range(50):
+            queue.put(record := OutgoingRecord(destination, b"ann", b"{}"))
+            for _ in range(5):
+                await asyncio.sleep(0)
+        await record.stored()
+        sending.cancel()
+
+    monkeypatch.setattr(batch_io, "BatchWriter", BatchWriter)
+    asyncio.run(trickle())
+    assert sum(sizes) == 50 and (max(sizes) > 1) == are_shared
+
+
 def test_a_record_too_large_for_its_topic_fails_alone(system):
     topic = system.topics.contexts
     with connections.admin_client(system.settings) as admin:
