@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from aiokafka import TopicPartition
 
-from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.bandits.errors import Failure, InvalidInput, StateMismatch
 from evenhand.streams.client.deadline import Deadline
 from evenhand.streams.kafka import batch_io
 from evenhand.streams.settings import Settings
@@ -116,7 +116,7 @@ class _PartitionQueue:
             middle = len(batch) // 2  # find the record at fault, so that only its caller fails
             for half in (batch[:middle], batch[middle:]):
                 await self._send(writer, [record for record in half if record in self.records])
-        except batch_io.NotRetriable as error:
+        except (batch_io.NotRetriable, StateMismatch) as error:
             log.error("%s", error)
             for record in batch:
                 self._finish(record, Failure(str(error)))

@@ -4,7 +4,7 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.errors import NotLeaderForPartitionError
 
-from evenhand.bandits.errors import Failure, InvalidInput
+from evenhand.bandits.errors import Failure, InvalidInput, StateMismatch
 from evenhand.streams.client.producer import OutgoingRecord, ProducerQueue
 from evenhand.streams.kafka import batch_io, connections
 from evenhand.streams.settings import Settings
@@ -54,10 +54,11 @@ def test_a_write_that_may_yet_succeed_is_tried_again(failures):
     assert send(Settings(), "rewards", [b"cancel"]) == [7]
 
 
-def test_a_refusal_for_good_fails_its_callers_and_not_later_ones(failures):
-    failures.append(batch_io.NotRetriable("give this user an ACL"))
+@pytest.mark.parametrize("error", [batch_io.NotRetriable, StateMismatch])
+def test_a_refusal_for_good_fails_its_callers_and_not_later_ones(failures, error):
+    failures.append(error("ask your administrator"))
     refused, later = send(Settings(), "rewards", [b"first"], [b"second"])
-    assert isinstance(refused, Failure) and "ACL" in str(refused)
+    assert isinstance(refused, Failure) and "administrator" in str(refused)
     assert later == 7
 
 
@@ -91,7 +92,7 @@ def test_only_a_busy_process_holds_records_back_to_share_a_write(monkeypatch, ca
 def test_a_record_too_large_for_its_topic_fails_alone(system):
     topic = system.topics.contexts
     with connections.admin_client(system.settings) as admin:
-        configs = {"max.message.bytes": "2000"}
+        configs = {"max.message.bytes": "2000", "message.timestamp.type": "LogAppendTime"}
         admin.create_topics({topic: {"num_partitions": 1, "configs": configs}})
     values = [b"a", b"b", b"x" * 3000, b"c" * 1200, b"d" * 1200]  # the last two fit only apart
     results = send(system.settings, topic, values)
