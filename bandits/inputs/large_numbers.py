@@ -12,7 +12,7 @@ def with_logarithms(features: dict[str, Any], rules: FeatureRules) -> dict[str, 
     """Move each number that `flatten` would refuse to the column that the `log` rule gives it.
 
     >>> with_logarithms({"car": {"price": 5e6, "doors": 2}}, FeatureRules())
-    {'car': {'price': None, 'doors': 2}, 'log(car.price)': 15.42...}
+    {'car': {'price': None, 'doors': 2}, 'log(car.price)': 15.424948670398354}
     """
     logarithms: dict[str, float] = {}
 

@@ -22,7 +22,7 @@ def plain(value: Any) -> Any:
 
     A collection's items are left as they are, and so is a value that has no like.
 
-    >>> [plain(each) for each in (math.nan, Decimal("7.00"), {"b", "a"}, date(2026, 1, 2))]
+    >>> [plain(each) for each in (np.nan, Decimal("7.00"), {"b", "a"}, date(2026, 1, 2))]
     [None, 7, ['a', 'b'], '2026-01-02']
     """
     if type(value) in ALREADY_PLAIN:

@@ -220,7 +220,7 @@ def test_reset_asks_and_then_deletes_this_name_alone(shop):
     everything = {*shop.topics, f"{shop.name}.worker", neighbour}
     assert command(shop, "reset", input="n\n").exit_code == 1
     eventually(lambda: held() == everything)
-    assert "Deleted 7 topics" in command(shop, "reset", input="y\n").stdout
+    assert "Deleted 9 topics" in command(shop, "reset", input="y\n").stdout
     assert held() == {neighbour}
     assert "Nothing to delete" in command(shop, "reset", "--yes").stdout
     with pytest.raises(InvalidInput, match="no worker has ever served"):

@@ -287,6 +287,9 @@ class PartitionProcessor:
         if self.logged:  # later contexts have decisions, so one for this could never be effective
             with suppress(CatalogueChangeNeeded):  # give the former owner's reason, if it holds
                 self._registry.prepare(*request)
+            if timeout_of(record) is not None:  # its clock, or a cancel that it had read, said so
+                self._note_shed(key)
+                raise InvalidInput("shed: a former owner of the partition passed over it", SHED)
             raise InvalidInput("a former owner of the partition has refused this context")
         x, eligible = self._registry.prepare(*request)
         if self.shadows.sums:
