@@ -72,6 +72,26 @@ def test_a_crash_before_the_rejection_sheds_again_and_keeps_the_decision(monkeyp
     assert (report.verdict, report.outcomes["counted"]) == ("agrees", 1)
 
 
+def test_an_heir_that_has_not_read_the_cancel_still_counts_the_context_as_shed(monkeypatch):
+    async def scenario():
+        worker = await MemoryWorker(log, SETTINGS).start()
+        log.send("rewards", id="cancelled", type="cancel")
+        await worker.read("rewards")
+        for id in ("cancelled", "shown"):
+            log.send("contexts", id=id, headers=ONE_SECOND)
+        await worker.read("contexts")
+        heir = await MemoryWorker(log, SETTINGS).start()
+        await heir.read("contexts")
+        await heir.drain()
+        await heir.save()
+
+    log = MemoryLog(monkeypatch)
+    asyncio.run(scenario())
+    assert outcome(log) == (["shown"], ["cancelled"])
+    assert "former owner" in log.events("rejected")[-1]["reason"]
+    assert log.audit(SETTINGS).verdict == "agrees"
+
+
 def test_the_clock_is_read_again_within_a_fetch(monkeypatch):
     async def scenario():
         worker = await MemoryWorker(log, SETTINGS).start()

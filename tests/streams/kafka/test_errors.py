@@ -50,7 +50,8 @@ def test_a_refusal_names_the_topic_and_the_remedy(error, said):
 def test_a_record_that_is_too_large_is_refused_and_the_next_is_taken(system):
     topic = system.topics.decisions
     with admin_client(system.settings) as admin:
-        admin.create_topics({topic: {"num_partitions": 1}})
+        configs = {"message.timestamp.type": "LogAppendTime"}
+        admin.create_topics({topic: {"num_partitions": 1, "configs": configs}})
 
     async def write():
         async with batch_io.BatchWriter(system.settings) as writer:
