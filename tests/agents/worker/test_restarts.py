@@ -83,7 +83,9 @@ def test_offsets_that_retention_has_deleted_stop_the_start_until_accepted(stoppe
 def test_partitions_added_to_every_topic_stop_the_start(stopped):
     with admin_client(stopped.settings) as admin:
         topics = stopped.topics
-        admin.create_partitions(dict.fromkeys({*topics} - {topics.catalogue, topics.replies, topics.lookups}, 3))
+        admin.create_partitions(
+            dict.fromkeys({*topics} - {topics.catalogue, topics.replies, topics.lookups}, 3)
+        )
     done = stopped.run("worker", "--port", 0, env={"EVENHAND_PARTITIONS": "3"})
     assert (done.returncode, "had 2 partitions, not 3" in done.stderr) == (2, True), done.stderr
 
