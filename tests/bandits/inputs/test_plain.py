@@ -52,7 +52,7 @@ def state(recommender, folder):
     return (folder / "model").read_bytes()
 
 
-@pytest.mark.parametrize(("given", "like"), LIKES, ids=repr)
+@pytest.mark.parametrize(("given", "like"), LIKES)
 def test_a_feature_is_read_as_its_like_wherever_it_stands(tmp_path, given, like):
     def learned(value):
         features = {"x": value, "list": [value], "in": {"x": value}, "v": [value, *[0.5] * 30]}
@@ -65,7 +65,7 @@ def test_a_feature_is_read_as_its_like_wherever_it_stands(tmp_path, given, like)
     assert learned(given) == learned(like)
 
 
-@pytest.mark.parametrize("missing", MISSING, ids=repr)
+@pytest.mark.parametrize("missing", MISSING)
 def test_a_missing_argument_is_left_out(tmp_path, missing):
     def learned(gap):
         arm = {"id": "new", "features": gap, "published": gap, "expires": gap}
@@ -82,7 +82,7 @@ def test_a_missing_argument_is_left_out(tmp_path, missing):
     assert learned(missing) == learned(None)
 
 
-@pytest.mark.parametrize("missing", MISSING, ids=repr)
+@pytest.mark.parametrize("missing", MISSING)
 def test_a_missing_value_that_is_required_is_refused_by_name(missing):
     recommender = fresh()
     id = recommender.decide(eligible=[7]).id
@@ -97,7 +97,7 @@ def test_a_missing_value_that_is_required_is_refused_by_name(missing):
     assert recommender.reward(id, Decimal("0.5"))
 
 
-@pytest.mark.parametrize("given", [7.0, np.float32(7), Decimal("7.0"), np.uint8(7), ID], ids=repr)
+@pytest.mark.parametrize("given", [7.0, np.float32(7), Decimal("7.0"), np.uint8(7), ID])
 def test_an_id_is_its_text_everywhere(given):
     recommender, text = fresh([given, "other"]), str(ID) if given is ID else "7"
     decision = recommender.decide(given, id=given, eligible={given})
