@@ -62,8 +62,7 @@ class ActionNames:
 
     def of(self, ids: Sequence[Any], features: Sequence[Mapping[str, Any]]) -> list[str]:
         """An action with no id is known by its features, which is all that Vowpal Wabbit sees."""
-        if len(set(map(str, ids))) < len(ids):
-            _check_repeats(ids, features)
+        _check_repeats(ids, features)
         names, seen = [], Counter[str]()
         for number, (id, own) in enumerate(zip(ids, features, strict=True), 1):
             if id is None:

@@ -107,8 +107,9 @@ def _holds_outcomes(table: Table, column: str) -> bool:
         return False
     cells = table.text(column).unique()
     if (values := read_truths(cells)) is None:
-        values = bare(cells).str.replace(",", ".").cast(pl.Float64, strict=False)
-        if values.count() < bare(cells).count():
+        written = bare(cells)
+        values = written.str.replace(",", ".").cast(pl.Float64, strict=False)
+        if values.count() < written.count():
             return False
     found = {*values.drop_nulls().cast(pl.Float64)}
     return found in ({0, 1}, {-1, 1}) or (0 in found and bool(_COUNTS.search(column)))

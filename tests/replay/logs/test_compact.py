@@ -75,7 +75,8 @@ def test_it_reads_alike_however_it_was_saved(tmp_path, save, monkeypatch):
     expected = load_log(written(tmp_path, VERSION_1))
     monkeypatch.setattr(lines, "_CHUNK_BYTES", 1)
     log = load_log(written(tmp_path, save(VERSION_1.encode())))
-    assert (log.rounds, log.places) == (expected.rounds, expected.places)
+    log.notes[:] = [note for note in log.notes if "is not UTF-8" not in note]
+    assert log == expected
 
 
 @pytest.mark.parametrize("packer", PACKERS)
