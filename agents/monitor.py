@@ -22,7 +22,8 @@ from evenhand.streams.kafka.topics import ensure_topics
 from evenhand.streams.settings import Settings
 from evenhand.streams.state.share_reader import ShareReader
 
-_REFRESH_SECONDS = 0.5
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 3.0  # seconds between refreshes
+_CPU_SHARE = 0.05  # in `serve`, refreshing holds the interpreter that also answers requests
 
 
 class Monitor:
@@ -35,15 +36,23 @@ class Monitor:
         self.page = LivePage(settings.name, rule, settings.snapshot_interval, settings.recent)
 
     async def follow(self) -> None:
+        cost = 0.0
         while True:
-            await asyncio.to_thread(self._merge)
+            pause = min(max(cost / _CPU_SHARE, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            for _ in range(round(pause / _SHORTEST_PAUSE)):  # in steps, so that a stop is prompt
+                await asyncio.to_thread(self._read_shares)
+            cost = await asyncio.to_thread(self._timed_refresh)
 
-    def _merge(self) -> None:
-        deadline = time.monotonic() + _REFRESH_SECONDS
+    def _read_shares(self) -> None:
+        deadline = time.monotonic() + _SHORTEST_PAUSE
         with plain_errors(self._settings):
             while (left := deadline - time.monotonic()) > 0:
                 self._share_reader.update(left)
+
+    def _timed_refresh(self) -> float:
+        began = time.thread_time()
         self.refresh()
+        return time.thread_time() - began
 
     def refresh(self) -> None:
         """Merge the shares and fit the estimates, so that no scrape or page has to."""

@@ -154,8 +154,9 @@ def check_slots(slots: Any, arms: int, min_slots: int | None = None) -> None:
 
 def pack_rows(rows: Ints) -> bytes:
     """Pack a set of rows tightly, for a decision's record."""
-    gaps = np.diff(np.unique(rows), prepend=0).astype("<u4")
-    return zlib.compress(gaps.tobytes(), 1) if len(rows) else b""
+    if not len(rows):
+        return b""
+    return zlib.compress(np.diff(np.unique(rows), prepend=0).astype("<u4").tobytes(), 1)
 
 
 def unpack_rows(packed: bytes) -> Ints:
