@@ -114,7 +114,9 @@ def _features(path: Path, place: str, values: dict[str, Any], roles: ColumnRoles
     """Put the members of a `features` object beside the others, and do as the flags say."""
     nested = values.pop("features") if isinstance(values.get("features"), dict) else {}
     for name, value in nested.items():
-        if name not in roles.ignore and values.setdefault(name, value) != value:
+        if name in roles.ignore or _is_empty(value):
+            continue
+        if values.setdefault(name, value) != value:
             raise InvalidInput(f"{path}, {place}: {name!r} is both inside and outside `features`")
     features = {name: value for name, value in values.items() if not _is_empty(value)}
     for name in roles.lists & features.keys():

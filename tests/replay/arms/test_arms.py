@@ -271,3 +271,10 @@ def test_ids_that_differ_only_in_case_or_spaces_are_flagged(read):
 @pytest.mark.parametrize(("clock", "hour"), [("12:00 AM", 0), ("9:00:00 am", 9), ("9:00PM", 21)])
 def test_a_twelve_hour_clock(clock, hour):
     assert TimeReader("UTC").read(f"1970-01-01 {clock}", "expires") == hour * 3600
+
+
+def test_nan_inside_the_features_is_a_missing_value_as_it_is_outside(read):
+    inside = {"id": "a", "features": {"price": float("nan"), "size": 2}}
+    outside = {"id": "a", "price": float("nan"), "size": 2}
+    expected = [{"id": "a", "features": {"size": 2}}]
+    assert read(lines(inside)).arms == read(lines(outside)).arms == expected
