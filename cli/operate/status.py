@@ -154,7 +154,8 @@ def _show_unserved(label: str, report: "UnservedReport") -> None:
     if not report.judged_users:
         print(f"\n{label}: no user has been seen often enough to judge")
         return
-    print(f"\n{label}: {report.unserved_users:,} of {report.judged_users:,} users are unserved")
+    share = f"{report.unserved_users:,} of {report.judged_users:,}"
+    print(f"\n{label}: {share} users are unserved, judged by this policy's own accuracy")
     print_table(
         ["<worst served", "rounds", "accuracy"],
         [(each.user, each.rounds, each.reward / each.rounds) for each in report.worst],
