@@ -11,7 +11,10 @@ import msgspec
 
 from benchmarks.faults.ledger import Answer, Event, Ledger
 
-_TIMEOUT_SECONDS = 4  # less than a freeze, so a frozen server wakes to requests that went elsewhere
+# Less than a freeze, so a frozen server wakes to requests that went elsewhere.
+_TIMEOUT = aiohttp.ClientTimeout(4)
+# A change to the arms has no fallback. It is confirmed only after the backlog that is ahead of it.
+_ARMS_TIMEOUT = aiohttp.ClientTimeout(30)
 _GIVE_UP_SECONDS = 120
 
 
@@ -23,9 +26,7 @@ class HttpCaller:
         self._ledger, self._ports, self._draws = ledger, ports, random.Random(0)
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(_TIMEOUT_SECONDS)
-        )
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -59,7 +60,8 @@ class HttpCaller:
             port = self._draws.choice(self._ports())
             try:
                 url = f"http://127.0.0.1:{port}/v1/{route}"
-                async with self._session.post(url, data=data) as response:
+                timeout = _ARMS_TIMEOUT if route == "arms" else _TIMEOUT
+                async with self._session.post(url, data=data, timeout=timeout) as response:
                     status, body = response.status, await response.read()
             except (aiohttp.ClientError, TimeoutError) as error:
                 problem = repr(error)

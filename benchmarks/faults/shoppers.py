@@ -89,6 +89,7 @@ class Shoppers:
             tasks.create_task(self._reward_decisions(shop))
             while not self._ending.is_set():
                 await self.caller.post("arms", next(changes))
+                self.ledger.counts["changes to the arms"] += 1
                 await asyncio.sleep(0.5)
 
     async def _visit(self, seed: str) -> None:
