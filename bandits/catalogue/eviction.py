@@ -45,17 +45,22 @@ class LastNamed:
             self.merge(times)
 
     def note(self, rows: Ints, time: int, size: int) -> None:
-        if size > len(self.times):
-            self.times = np.pad(self.times, (0, size - len(self.times) + size // 4))
+        self._reserve(size)
         self.times[rows] = time
 
     def merge(self, times: Ints) -> None:
         """Take in what another process has noted."""
-        self.note(np.zeros(0, np.int64), 0, len(times))
-        np.maximum(self.times[: len(times)], times, out=self.times[: len(times)])
+        # Not its spare room: with room added to that, the array would grow at every takeover.
+        rows = np.flatnonzero(times)
+        self._reserve(int(rows.max(initial=-1)) + 1)
+        self.times[rows] = np.maximum(self.times[rows], times[rows])
 
     def of(self, row: int) -> int:
         return int(self.times[row]) if row < len(self.times) else 0
+
+    def _reserve(self, size: int) -> None:
+        if size > len(self.times):
+            self.times = np.pad(self.times, (0, size - len(self.times) + size // 4))
 
 
 def make_room(
