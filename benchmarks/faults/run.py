@@ -98,7 +98,11 @@ def fault_run(
         result = _verify(system, shoppers.ledger, wait, say)
         saboteur.check()
         assert result["decisions"] >= contexts, result
-        return result | {"faults": len(faults), "seconds to take over": saboteur.takeovers}
+        return result | {
+            "faults": len(faults),
+            "seconds to take over": saboteur.takeovers,
+            "MiB of each server and worker at the end": saboteur.memory(),
+        }
 
 
 def _configure(system: System, wait: float) -> None:

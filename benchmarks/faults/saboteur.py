@@ -6,6 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 
+import psutil
+
 from benchmarks.faults.shop import POLICIES
 from benchmarks.system import Role, System, eventually
 from evenhand.streams.kafka.embedded_broker import EmbeddedBroker
@@ -53,6 +55,10 @@ class Saboteur:
 
     def is_steady(self) -> bool:
         return all(role.is_ready() for role in (*self.servers, *self.workers))
+
+    def memory(self) -> list[int]:
+        roles = *self.servers, *self.workers
+        return [psutil.Process(role.pid).memory_info().rss >> 20 for role in roles]
 
     def kill_server(self) -> None:
         self._kill(self.servers, self._server)
