@@ -65,7 +65,7 @@ def fault_run(
                 assert replay.poll() is None, f"{replay.log}:\n{replay.said()}"
 
             def progress() -> tuple[int, int]:
-                return sum(system.ends("decisions")), counts["answers through Kafka"]
+                return shoppers.decisions_read, counts["answers through Kafka"]
 
             def describe_progress() -> str:
                 decided, shopped = progress()
@@ -90,7 +90,7 @@ def fault_run(
                 wait_for_traffic(0.8 * (number - 1) / len(faults))
                 say(f"{number}/{len(faults)} {fault}, after {describe_progress()}")
                 getattr(saboteur, fault)()
-            wait_for_traffic(1.001)  # a few of the decisions are not effective
+            wait_for_traffic(1)
             replay.terminate()
             replay.wait(60)
         _wait_until("the roles are ready", saboteur.is_steady, saboteur.check)

@@ -40,7 +40,7 @@ class Shoppers:
         self.caller = HttpCaller(self.ledger, ports)
         self._system, self._partitions, self._wait = system, partitions, wait
         self._http_rate, self._kafka_share = http_rate, kafka_share
-        self._decisions_read = 0
+        self.decisions_read = 0  # the effective ones, of all policies
         self._in_flight: set[str] = set()
         self._ending, self._failed = threading.Event(), threading.Event()
 
@@ -109,7 +109,7 @@ class Shoppers:
         """Keep to a share of all decisions, so that a slow machine gets the same mix."""
         sent = 0
         while not self._ending.is_set():
-            due = int(self._decisions_read * self._kafka_share) + _HEAD_START - sent
+            due = int(self.decisions_read * self._kafka_share) + _HEAD_START - sent
             room = min(due, _IN_FLIGHT - len(self._in_flight))
             contexts = [shop.context("collaborative") for _ in range(room)]
             self._in_flight.update(context["id"] for context in contexts)
@@ -124,8 +124,8 @@ class Shoppers:
             while self._in_flight or not self._ending.is_set():
                 rewards: list[Event] = []
                 for records in (await reader.getmany(timeout_ms=500)).values():
-                    self._decisions_read += len(records)
                     for decision in filter(None, map(rule.effective, records)):
+                        self.decisions_read += 1
                         if decision.id in self._in_flight:
                             self._in_flight.remove(decision.id)
                             self.ledger.note_answer(answer := decision.as_answered())
