@@ -161,7 +161,7 @@ class _PartitionAudit:
         )
         found = list(
             expected.add_decisions(
-                reference, reference.entries(topic_reader.records("decisions", number))
+                reference, reference.entries(topic_reader.records("decisions", number)), rejected
             )
         )
         if not self._is_whole("decisions", "rewards"):  # retention may strike during the read
@@ -273,7 +273,10 @@ class _ExpectedState:
             self._recounts[label].start_from(loaded.applied[label], sums)
 
     def add_decisions(
-        self, reference: ReferenceJoin, entries: Iterator[JoinedDecision]
+        self,
+        reference: ReferenceJoin,
+        entries: Iterator[JoinedDecision],
+        rejected: Mapping[int, str],
     ) -> Iterator[Difference]:
         for entry in entries:
             decision = entry.decision
@@ -297,18 +300,20 @@ class _ExpectedState:
                 self._recounts[decision.policy].count(entry)
             elif entry.outcome is Outcome.OPEN:
                 self._open[round_key(*key)] = key
-        self._add_warm_starts(reference)
+        self._add_warm_starts(reference, rejected)
         for user, own in self._interactions.items():
             is_sure = any(offset is not None for offset in own.values())
             (self._users if is_sure else self._possible_users).add(user)
         self._possible_users |= self._loaded.users - reference.forgotten.keys()
 
-    def _add_warm_starts(self, reference: ReferenceJoin) -> None:
-        # A row that was rejected for an arm may be read again after a crash, with the arm back.
+    def _add_warm_starts(self, reference: ReferenceJoin, rejected: Mapping[int, str]) -> None:
+        # A row that was rejected for an arm may be read again after a crash, with the arm back,
+        # or with room for it in the catalogue.
         doubtful = [
             row
             for row in reference.rejected_rows
-            if not all(self._history.was_always_offered(str(arm)) for arm in row.logged.arms)
+            if rejected[row.offset] in ("arms", "eligible")
+            or not all(self._history.was_always_offered(str(arm)) for arm in row.logged.arms)
         ]
         for row in doubtful:
             self._possible_users.add(row.user)

@@ -280,6 +280,10 @@ def test_arms_stay_apart_and_rules_hold(monkeypatch, seed):
     asyncio.run(play(monkeypatch, seed))
 
 
+def test_the_audit_allows_for_a_logged_row_that_found_room_only_after_a_crash(monkeypatch):
+    asyncio.run(play(monkeypatch, 105))
+
+
 count_shows = Partition.count_shows
 
 
