@@ -13,11 +13,10 @@ from itertools import count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from benchmarks.forwarders import READY, SESSION_SECONDS
-from benchmarks.system import System, cpu_seconds, eventually
+from benchmarks.system import System, cpu_seconds, eventually, resident_mib
 from evenhand.replay.contexts import ContextEncoder
 from evenhand.replay.datasets import Dataset
 from evenhand.replay.experiment import Experiment
@@ -65,10 +64,6 @@ def fill(system: System, kind: str, events: Iterable[Event], partitions: int) ->
                 await asyncio.gather(*(writer.write(topic, *each) for each in enumerate(batches)))
 
     asyncio.run(write(iter(events)))
-
-
-def resident_mib(process: subprocess.Popen[Any]) -> float:
-    return float(psutil.Process(process.pid).memory_info().rss) / 2**20
 
 
 def drain(

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import pipeline
 from benchmarks.pipeline import Event
-from benchmarks.system import NewSystem, cpu_seconds, eventually, kafka
+from benchmarks.system import NewSystem, cpu_seconds, eventually, kafka, resident_mib
 from evenhand.agents.worker.processing.partition_processor import round_key
 from evenhand.bandits.join.pending_decision import PendingDecision
 from evenhand.bandits.join.reward_join import FeedbackSignal, JoinConfig, RewardJoin
@@ -96,7 +96,7 @@ def crowd(new_system: NewSystem) -> None:
             heir = system.start("worker")
             eventually(lambda heir=heir: "assigned" in heir.said())
             start = time.monotonic()
-            size = pipeline.resident_mib(heir.ready())
+            size = resident_mib(heir.ready())
             print(f"  restored in {time.monotonic() - start:.1f} s, in {size:.0f} MiB", flush=True)
 
 

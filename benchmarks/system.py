@@ -57,6 +57,10 @@ def cpu_seconds(process):
     return sum(psutil.Process(process.pid).cpu_times()[:2])
 
 
+def resident_mib(process):
+    return psutil.Process(process.pid).memory_info().rss / 2**20
+
+
 class Role(subprocess.Popen):
     def __init__(self, arguments, log, env, port=None):
         self.log, self.port, self.url = log, port, f"http://127.0.0.1:{port}"

@@ -6,10 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 
-import psutil
-
 from benchmarks.faults.shop import POLICIES
-from benchmarks.system import Role, System, eventually
+from benchmarks.system import Role, System, eventually, resident_mib
 from evenhand.streams.kafka.embedded_broker import EmbeddedBroker
 
 FAULTS = (
@@ -57,8 +55,7 @@ class Saboteur:
         return all(role.is_ready() for role in (*self.servers, *self.workers))
 
     def memory(self) -> list[int]:
-        roles = *self.servers, *self.workers
-        return [psutil.Process(role.pid).memory_info().rss >> 20 for role in roles]
+        return [int(resident_mib(role)) for role in (*self.servers, *self.workers)]
 
     def kill_server(self) -> None:
         self._kill(self.servers, self._server)
